@@ -1,0 +1,126 @@
+//! Doorbell registers: the MMIO through which the CPU tells the device to look at a send ring.
+#![allow(unsafe_code)]
+
+use crate::wqe::UNIT_BYTES;
+use crate::{Be64, barrier};
+use core::cell::Cell;
+use core::ptr::NonNull;
+use volatile::VolatilePtr;
+use volatile::access::WriteOnly;
+
+/// A doorbell register, and which of its two halves is written next.
+///
+/// All queue pairs that ring one register must do so through one `Register`. Two ideas of the next
+/// half, or two threads copying at once, corrupt WQEs without any error (UCX commit b88d4b507a).
+#[derive(Debug)]
+pub struct Register {
+    next: Cell<*mut Be64>,
+    /// The address bits in which the two halves differ.
+    toggle: usize,
+    base: NonNull<Be64>,
+    half_bytes: usize,
+}
+
+impl Register {
+    /// Takes over a register, from `bf.reg` and `bf.size` of `mlx5dv_qp`. With a size of zero it
+    /// rings plain doorbells at `base` and never alternates.
+    ///
+    /// # Safety
+    ///
+    /// `base` is 8-aligned, and writable for `2 * half_bytes` bytes (at least 8) whenever the
+    /// register is rung. Unless `half_bytes` is zero, it is a multiple of 64 and nothing else
+    /// writes to the register.
+    pub unsafe fn new(base: NonNull<u8>, half_bytes: usize, second_half_next: bool) -> Self {
+        let first = base.as_ptr().cast::<Be64>();
+        let second = first.wrapping_byte_add(half_bytes);
+        Self {
+            next: Cell::new(if second_half_next { second } else { first }),
+            toggle: first.addr() ^ second.addr(),
+            base: base.cast(),
+            half_bytes,
+        }
+    }
+
+    /// The register's address.
+    pub fn base(&self) -> NonNull<u8> {
+        self.base.cast()
+    }
+
+    /// Whether the second half is written next; the register's next owner starts from it.
+    pub fn second_half_next(&self) -> bool {
+        self.next.get() != self.base.as_ptr()
+    }
+
+    /// The largest WQE that BlueFlame can carry, in units.
+    #[inline(always)]
+    pub fn max_units(&self) -> usize {
+        self.half_bytes / UNIT_BYTES
+    }
+
+    /// Whether libmlx5 would send a lone WQE of this size by BlueFlame (`qp.c`, `post_send_db`).
+    #[inline(always)]
+    pub fn fits(&self, units: usize) -> bool {
+        units > 1 && units <= self.max_units()
+    }
+
+    /// The half to write now.
+    #[inline(always)]
+    pub(crate) fn half(&self) -> *mut Be64 {
+        self.next.get()
+    }
+
+    /// Pushes out what was written, and turns to the other half. Plain doorbells alternate too, as
+    /// libmlx5's do.
+    #[inline(always)]
+    pub(crate) fn finish(&self) {
+        barrier::flush_writes();
+        self.next.set(self.next.get().map_addr(|address| address ^ self.toggle));
+    }
+}
+
+/// One 64-bit store to MMIO.
+///
+/// # Safety
+///
+/// `register` is non-null, 8-aligned and writable.
+#[inline(always)]
+pub(crate) unsafe fn store(register: *mut Be64, word: Be64) {
+    // SAFETY: the caller vouches for the pointer. It is only written: UARs are mapped write-only.
+    unsafe { VolatilePtr::new_restricted(WriteOnly, NonNull::new_unchecked(register)) }.write(word);
+}
+
+/// Copies one 64-byte block to a register with the stores of `mmio_memcpy_x64` (`util/mmio.h`).
+/// `memcpy` may store in any order or twice, which would break the burst up.
+///
+/// `known` is a copy of the block's first words, for a caller that still has them in registers.
+///
+/// # Safety
+///
+/// Both pointers are 8-aligned and valid for 64 bytes.
+#[inline(always)]
+pub(crate) unsafe fn copy_block(register: *mut Be64, block: *const Be64, known: &[Be64]) {
+    #[cfg(target_arch = "aarch64")]
+    {
+        let _ = known;
+        // SAFETY: the caller vouches for 64 bytes at each end, and the four registers are declared.
+        unsafe {
+            core::arch::asm!(
+                "ld4 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{block}]",
+                "st4 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{register}]",
+                block = in(reg) block,
+                register = in(reg) register,
+                out("v0") _, out("v1") _, out("v2") _, out("v3") _,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+    #[cfg(not(target_arch = "aarch64"))]
+    for index in 0..8 {
+        // SAFETY: `index` stays within the 64 bytes that the caller vouches for at each end.
+        unsafe {
+            let word =
+                if let Some(&word) = known.get(index) { word } else { block.add(index).read() };
+            store(register.add(index), word);
+        }
+    }
+}

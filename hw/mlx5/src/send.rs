@@ -1,0 +1,387 @@
+//! The send ring: building WQEs in place, and ringing them in.
+#![allow(unsafe_code)]
+
+use crate::register::{self, Register};
+use crate::wqe::{
+    self, BLOCK_BYTES, ControlSegment, ControlWord, Counting, DataSegment, Flags, Header,
+    InlineHeader, UNIT_BYTES,
+};
+use crate::{Be32, Be64, Record, barrier};
+use core::mem::offset_of;
+use core::ptr::{self, NonNull};
+
+/// A queue pair's send ring.
+///
+/// It holds no position. The caller counts blocks, and only the low 16 bits of its count matter:
+/// they start at zero on a new or reset queue pair.
+#[derive(Clone, Copy, Debug)]
+pub struct SendRing {
+    base: NonNull<u8>,
+    /// The ring's size in bytes, less one.
+    byte_mask: usize,
+    /// The control word of position zero.
+    origin: Counting,
+    record: Record,
+}
+
+impl SendRing {
+    /// The most blocks that may be outstanding, so that a CQE's 16-bit counter names just one WQE.
+    pub const MAX_OUTSTANDING_BLOCKS: usize = 1 << 15;
+
+    /// Takes over a send ring, from `sq.buf`, `sq.wqe_cnt` and `dbrec` of `mlx5dv_qp`.
+    ///
+    /// # Safety
+    ///
+    /// `blocks` is a power of two, at most 2^16. `base` is 64-aligned, initialised and valid for that many blocks,
+    /// and `record` for two words, while the ring is in use. Nothing else posts to the queue pair,
+    /// `ibv_post_send` included: libmlx5 keeps a position of its own.
+    pub unsafe fn new(base: NonNull<u8>, blocks: usize, record: NonNull<Be32>, qpn: u32) -> Self {
+        Self {
+            base,
+            byte_mask: blocks * BLOCK_BYTES - 1,
+            origin: Counting::new(qpn),
+            // SAFETY: the caller hands over the record.
+            record: unsafe { Record::word(record, Record::SEND) },
+        }
+    }
+
+    /// The ring's size in blocks.
+    #[inline(always)]
+    pub fn blocks(&self) -> usize {
+        (self.byte_mask + 1) / BLOCK_BYTES
+    }
+
+    #[inline(always)]
+    fn byte(&self, offset: usize) -> *mut u8 {
+        self.base.as_ptr().wrapping_add(offset & self.byte_mask)
+    }
+
+    /// The place of the WQE at block `position`.
+    #[inline(always)]
+    pub fn place(&self, position: u64) -> Place<'_> {
+        let first = self.byte((position as usize).wrapping_mul(BLOCK_BYTES));
+        Place { ring: self, first, position, control: self.origin.plus(position & 0xffff) }
+    }
+
+    /// The lap of the ring that block `position` is in.
+    #[inline(always)]
+    pub fn lap(&self, position: u64) -> Lap {
+        let place = self.place(position);
+        Lap {
+            block_zero: place.first.wrapping_sub((position as usize).wrapping_mul(BLOCK_BYTES)),
+            control_zero: place.control.plus(position.wrapping_neg()),
+            end: (position | (self.blocks() as u64 - 1)).wrapping_add(1),
+        }
+    }
+
+    /// As [`place`](Self::place), without the masks.
+    ///
+    /// # Safety
+    ///
+    /// `lap` is this ring's. Unless `position` is in it, the result is only asked for its position.
+    #[inline(always)]
+    pub unsafe fn place_in(&self, lap: &Lap, position: u64) -> Place<'_> {
+        let first = lap.block_zero.wrapping_add((position as usize).wrapping_mul(BLOCK_BYTES));
+        Place { ring: self, first, position, control: lap.control_zero.plus(position) }
+    }
+
+    /// The WQE that was built at block `position`.
+    ///
+    /// # Safety
+    ///
+    /// A WQE was finished there, and its blocks have not been reused.
+    #[inline(always)]
+    pub unsafe fn wqe_at(&self, position: u64) -> Wqe<'_, true> {
+        let place = self.place(position);
+        // SAFETY: `first` is a block of the ring, which only this CPU writes.
+        let word = unsafe { place.first.cast::<ControlWord>().read() };
+        Wqe { place, units: word.units().into() }
+    }
+}
+
+/// One pass over a ring, within which a WQE's address and index both follow from its position by
+/// an addition.
+#[derive(Clone, Copy, Debug)]
+pub struct Lap {
+    block_zero: *mut u8,
+    control_zero: Counting,
+    end: u64,
+}
+
+impl Lap {
+    /// The position at which the ring starts over.
+    #[inline(always)]
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+}
+
+/// Where a WQE goes in a ring.
+#[derive(Clone, Copy, Debug)]
+pub struct Place<'ring> {
+    ring: &'ring SendRing,
+    first: *mut u8,
+    position: u64,
+    control: Counting,
+}
+
+impl<'ring> Place<'ring> {
+    /// The position of the WQE's first block.
+    #[inline(always)]
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Starts a WQE here. `WRAPS` says whether it may cross the ring's end; a caller that knows it
+    /// cannot saves a mask on each segment.
+    ///
+    /// # Safety
+    ///
+    /// The device has finished with every block that the WQE will take up, and unless `WRAPS` those
+    /// blocks end before the ring does. The WQE will have at most [`wqe::MAX_UNITS`] units.
+    #[inline(always)]
+    pub unsafe fn begin<const WRAPS: bool>(self, header: &Header) -> WqeBuilder<'ring, WRAPS> {
+        let mut wqe = Wqe { place: self, units: 1 };
+        if header.opcode.has_remote() {
+            wqe.append(header.remote);
+        }
+        if header.opcode.is_atomic() {
+            wqe.append(header.atomic);
+        }
+        WqeBuilder { wqe, header: *header }
+    }
+
+    /// The steps that both kinds of doorbell start with (`qp.c`, `post_send_db`). The device may
+    /// execute a WQE as soon as the record covers it.
+    #[inline(always)]
+    fn publish(&self, end: u64) {
+        barrier::before_device_reads();
+        self.ring.record.store(Be32::new(end as u32 & 0xffff));
+        barrier::flush_writes();
+    }
+
+    /// As [`Wqe::ring_plain`], for a caller that knows where the WQE ends.
+    ///
+    /// # Safety
+    ///
+    /// The same, of a WQE that was finished here and is followed by position `end`.
+    #[inline(always)]
+    pub unsafe fn ring_plain(&self, end: u64, register: &Register) {
+        // SAFETY: `first` is a block of the ring.
+        let word = unsafe { self.first.cast::<Be64>().read() };
+        self.publish(end);
+        let half = register.half();
+        // SAFETY: either half of a `Register` takes at least 8 bytes.
+        unsafe { register::store(half, word) };
+        register.finish();
+    }
+}
+
+/// A WQE that is being written.
+#[derive(Debug)]
+#[must_use = "the WQE has no control segment until it is finished"]
+pub struct WqeBuilder<'ring, const WRAPS: bool> {
+    wqe: Wqe<'ring, WRAPS>,
+    header: Header,
+}
+
+impl<'ring, const WRAPS: bool> WqeBuilder<'ring, WRAPS> {
+    /// Adds a pointer to data, unless it is empty.
+    #[inline(always)]
+    pub fn pointer(&mut self, segment: DataSegment) {
+        if !segment.is_empty() {
+            self.wqe.append(segment);
+        }
+    }
+
+    /// Adds inline data, unless it is empty. Like libmlx5 it leaves the padding as it was.
+    #[inline(always)]
+    pub fn inline(&mut self, data: &[u8]) {
+        if data.is_empty() {
+            return;
+        }
+        let header = InlineHeader::of(data.len());
+        let ring = self.wqe.place.ring;
+        let start = self.wqe.unit(self.wqe.units);
+        let payload = start.wrapping_add(size_of::<InlineHeader>());
+        let room = ring.base.addr().get() + ring.byte_mask + 1 - payload.addr();
+        // SAFETY: the caller of `begin` vouched for the WQE's blocks. The first copy stops at the
+        // ring's end and the second goes on from its start. `data` is borrowed, so is not the ring.
+        unsafe {
+            start.cast::<InlineHeader>().write(header);
+            if WRAPS && data.len() > room {
+                ptr::copy_nonoverlapping(data.as_ptr(), payload, room);
+                ptr::copy_nonoverlapping(
+                    data.as_ptr().add(room),
+                    ring.base.as_ptr(),
+                    data.len() - room,
+                );
+            } else {
+                ptr::copy_nonoverlapping(data.as_ptr(), payload, data.len());
+            }
+        }
+        self.wqe.units += wqe::inline_units(data.len());
+    }
+
+    /// Writes the control segment. The device does not see the WQE until it is rung in.
+    #[inline(always)]
+    pub fn finish(self) -> Wqe<'ring, WRAPS> {
+        let Self { wqe, header } = self;
+        let control = ControlSegment {
+            word: wqe.place.control.word(header.opcode, wqe.units),
+            signature: 0,
+            stream: [0; 2],
+            flags: header.flags,
+            immediate: header.immediate,
+        };
+        wqe.write_unit(0, control);
+        wqe
+    }
+}
+
+/// A whole WQE in the ring.
+#[derive(Clone, Copy, Debug)]
+pub struct Wqe<'ring, const WRAPS: bool> {
+    place: Place<'ring>,
+    units: usize,
+}
+
+impl<'ring> Wqe<'ring, false> {
+    /// The place after this WQE, which is cheaper to get than from [`SendRing::place`].
+    ///
+    /// # Safety
+    ///
+    /// If this WQE reaches the ring's end, the result is only asked for its position.
+    #[inline(always)]
+    pub unsafe fn next_place(&self) -> Place<'ring> {
+        let blocks = wqe::blocks(self.units);
+        Place {
+            first: self.place.first.wrapping_add(blocks * BLOCK_BYTES),
+            position: self.end(),
+            control: self.place.control.plus(blocks as u64),
+            ..self.place
+        }
+    }
+}
+
+impl<const WRAPS: bool> Wqe<'_, WRAPS> {
+    /// The WQE's size in units.
+    #[inline(always)]
+    pub fn units(&self) -> usize {
+        self.units
+    }
+
+    /// The position of the next WQE.
+    #[inline(always)]
+    pub fn end(&self) -> u64 {
+        self.place.position.wrapping_add(wqe::blocks(self.units) as u64)
+    }
+
+    #[inline(always)]
+    fn unit(&self, index: usize) -> *mut u8 {
+        let unit = self.place.first.wrapping_add(index * UNIT_BYTES);
+        if WRAPS {
+            self.place.ring.byte(unit.addr() - self.place.ring.base.addr().get())
+        } else {
+            unit
+        }
+    }
+
+    /// Writes a segment as two whole words, which the compiler can then keep for BlueFlame.
+    #[inline(always)]
+    fn write_unit<S: zerocopy::IntoBytes + zerocopy::Immutable>(&self, index: usize, segment: S) {
+        const { assert!(size_of::<S>() == UNIT_BYTES) };
+        // SAFETY: the caller of `begin` vouched for the WQE's blocks, which are 64-aligned. `S` is
+        // 16 bytes without padding, so it is two valid words.
+        unsafe {
+            let [low, high] = core::mem::transmute_copy::<S, [u64; 2]>(&segment);
+            let unit = self.unit(index).cast::<u64>();
+            unit.write(low);
+            unit.add(1).write(high);
+        }
+    }
+
+    #[inline(always)]
+    fn append<S: zerocopy::IntoBytes + zerocopy::Immutable>(&mut self, segment: S) {
+        self.write_unit(self.units, segment);
+        self.units += 1;
+    }
+
+    /// The WQE's bytes, a unit at a time.
+    pub fn contents(self) -> impl Iterator<Item = [u8; UNIT_BYTES]> {
+        // SAFETY: each unit is inside the ring, which is initialised and which the device only reads.
+        (0..self.units)
+            .map(move |index| unsafe { self.unit(index).cast::<[u8; UNIT_BYTES]>().read() })
+    }
+
+    /// Whether the WQE carries inline data.
+    pub fn has_inline_data(&self) -> bool {
+        // SAFETY: both reads are of units of this WQE, which the device only reads.
+        unsafe {
+            let data = self.place.first.cast::<ControlWord>().read().opcode().header_units();
+            data < self.units && self.unit(data).cast::<InlineHeader>().read().inline()
+        }
+    }
+
+    /// Asks for a completion after all.
+    ///
+    /// # Safety
+    ///
+    /// The WQE has not been rung in, by its own doorbell or by a later one.
+    #[inline(always)]
+    pub unsafe fn set_signaled(&self) {
+        let flags = self.place.first.wrapping_add(offset_of!(ControlSegment, flags));
+        // SAFETY: the byte is in the WQE's first block, which the device is not reading yet.
+        unsafe { *flags |= Flags::of(false, true, false).into_bits() };
+    }
+
+    /// Changes the length of the last data segment.
+    ///
+    /// # Safety
+    ///
+    /// The WQE ends in a [`DataSegment`] and has not been rung in. `len` is not zero.
+    #[inline(always)]
+    pub unsafe fn set_last_len(&self, len: u32) {
+        let segment = self.unit(self.units - 1).cast::<DataSegment>();
+        // SAFETY: the segment is the WQE's own, and the device is not reading it yet.
+        unsafe { (*segment).byte_count = Be32::new(len) };
+    }
+
+    /// Rings in this WQE and all before it with one 8-byte store. The device then fetches them.
+    ///
+    /// # Safety
+    ///
+    /// `register` is the queue pair's, and this is the ring's newest WQE. The device will read and
+    /// write whatever memory the WQEs name until they complete, and that must be sound.
+    #[inline(always)]
+    pub unsafe fn ring_plain(&self, register: &Register) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.place.ring_plain(self.end(), register) };
+    }
+
+    /// Rings in this WQE by copying it to the register, which saves the device a fetch over PCIe.
+    ///
+    /// # Safety
+    ///
+    /// As for [`ring_plain`](Self::ring_plain). Also, every earlier WQE has been rung in, and this
+    /// one [fits](Register::fits).
+    #[inline(always)]
+    pub unsafe fn ring_blueflame(&self, register: &Register) {
+        // Read before the barriers, these words come from the registers that they were built in.
+        // SAFETY: `first` is a block of the ring.
+        let known: [Be64; 6] = core::array::from_fn(|index| unsafe {
+            self.place.first.cast::<Be64>().add(index).read()
+        });
+        self.place.publish(self.end());
+        let half = register.half();
+        // SAFETY: the WQE fits, so its whole blocks fit in the half; `unit` stays inside the ring.
+        unsafe {
+            register::copy_block(half, self.place.first.cast(), &known);
+            for block in 1..wqe::blocks(self.units) {
+                let source = self.unit(block * BLOCK_BYTES / UNIT_BYTES);
+                register::copy_block(half.byte_add(block * BLOCK_BYTES), source.cast(), &[]);
+            }
+        }
+        register.finish();
+    }
+}

@@ -1,0 +1,31 @@
+//! libibverbs and libmlx5, loaded at run time.
+//!
+//! Only what bluebell uses is declared, under its C name. Nothing is linked: [`Verbs::load`] and
+//! [`Mlx5::load`] open the libraries and look each function up at a pinned symbol version, so a
+//! program builds without rdma-core and starts without it.
+//!
+//! This crate is a part of `bluebell`, and any release may change its API.
+//!
+//! Every field is declared with its offset and every struct with its size. The compiler checks
+//! them against the Rust layout, and `cargo xtask layout` checks them against the C headers.
+#![no_std]
+#![allow(non_camel_case_types)]
+
+#[macro_use]
+pub mod layout;
+
+mod constants;
+mod inline;
+mod library;
+mod mlx5dv;
+mod objects;
+mod queue_pair;
+mod work;
+
+pub use constants::*;
+pub use inline::*;
+pub use library::{LoadError, Mlx5, Verbs};
+pub use mlx5dv::*;
+pub use objects::*;
+pub use queue_pair::*;
+pub use work::*;

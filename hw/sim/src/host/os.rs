@@ -1,0 +1,298 @@
+//! The system calls that the standard library does not wrap.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::fs::File;
+use std::io;
+use std::mem::{MaybeUninit, size_of};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Command, ExitStatus};
+use std::ptr;
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
+use std::time::Duration;
+
+use libc::{c_int, pid_t};
+
+use crate::{UAR_WORDS, UarPage};
+
+/// Turns the C convention for failure into an error.
+pub(super) fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// The path that opens one of our own descriptors afresh.
+pub(super) fn path_of(fd: &impl AsRawFd) -> String {
+    format!("/proc/self/fd/{}", fd.as_raw_fd())
+}
+
+pub(super) fn page_size() -> u64 {
+    // SAFETY: takes no pointer.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
+pub(super) fn user_id() -> u32 {
+    // SAFETY: takes no pointer.
+    unsafe { libc::geteuid() }
+}
+
+/// A sparse file in memory that nobody can resize.
+pub(super) fn fixed_size_memory_file(len: u64) -> io::Result<File> {
+    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
+    // SAFETY: the name is a C string, and the descriptor is new, so nothing else owns it.
+    let file =
+        unsafe { File::from_raw_fd(checked(libc::memfd_create(c"uverbs0".as_ptr(), flags))?) };
+    file.set_len(len)?;
+    let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
+    // SAFETY: this command takes an integer.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) })?;
+    Ok(file)
+}
+
+/// A non-blocking event counter, for one thread to wake another.
+pub(super) fn event_counter() -> io::Result<File> {
+    let flags = libc::EFD_CLOEXEC | libc::EFD_NONBLOCK;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(checked(libc::eventfd(0, flags))?) })
+}
+
+/// A non-blocking inotify instance.
+pub(super) fn file_watcher() -> io::Result<File> {
+    let flags = libc::IN_CLOEXEC | libc::IN_NONBLOCK;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { File::from_raw_fd(checked(libc::inotify_init1(flags))?) })
+}
+
+/// Makes `watcher` readable once any other opening of `file` has lost its last user, and
+/// returns the number by which `watcher` will name it.
+pub(super) fn watch_for_close(watcher: &File, file: &File) -> io::Result<i32> {
+    let path = CString::new(path_of(file))?;
+    let mask = libc::IN_CLOSE_WRITE | libc::IN_ONESHOT;
+    // SAFETY: the path is a C string that outlives the call.
+    checked(unsafe { libc::inotify_add_watch(watcher.as_raw_fd(), path.as_ptr(), mask) })
+}
+
+pub(super) fn set_nonblocking(fd: &OwnedFd) -> io::Result<()> {
+    // SAFETY: this command takes an integer.
+    checked(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) }).map(drop)
+}
+
+/// Waits until one of `fds` is readable or closed, and returns each one's `POLL*` bits.
+pub(super) fn poll<const N: usize>(
+    fds: [BorrowedFd<'_>; N],
+    timeout: Option<Duration>,
+) -> [i16; N] {
+    let mut fds =
+        fds.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+    let timeout = timeout.map(|time| libc::timespec {
+        tv_sec: time.as_secs() as _,
+        tv_nsec: time.subsec_nanos() as _,
+    });
+    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
+    // SAFETY: the array holds `N` entries, and the timeout is null or outlives the call.
+    unsafe { libc::ppoll(fds.as_mut_ptr(), N as _, timeout, ptr::null()) };
+    fds.map(|fd| fd.revents)
+}
+
+/// Asks that this thread, and those it starts, get a core as soon as they wake, even from programs
+/// that spin on every core. It claims no greater share, so it takes no privilege.
+pub(super) fn wake_promptly() {
+    const SHORTEST_SLICE_NS: u64 = 100_000;
+    const TIMER_SLACK_NS: libc::c_ulong = 1000;
+    // `struct sched_attr`, whose fourth word is the time slice from Linux 6.12 on.
+    let mut attributes = [0_u64; 6];
+    // SAFETY: the kernel is told the size of `attributes`, and the other arguments are integers.
+    unsafe {
+        libc::prctl(libc::PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+        if libc::syscall(
+            libc::SYS_sched_getattr,
+            0,
+            &raw mut attributes,
+            size_of_val(&attributes),
+            0,
+        ) == 0
+        {
+            attributes[3] = SHORTEST_SLICE_NS;
+            libc::syscall(libc::SYS_sched_setattr, 0, &attributes, 0);
+        }
+    }
+}
+
+/// A copy of another process's descriptor.
+pub(super) fn copy_descriptor(process: u32, fd: u32) -> io::Result<OwnedFd> {
+    // SAFETY: both calls take integers and return new descriptors, which nothing else owns.
+    unsafe {
+        let process =
+            OwnedFd::from_raw_fd(checked(libc::syscall(libc::SYS_pidfd_open, process, 0))? as _);
+        let copy = checked(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0))?;
+        Ok(OwnedFd::from_raw_fd(copy as _))
+    }
+}
+
+/// The first 4 KiB of a page of a file, shared with whoever else maps it.
+#[derive(Debug)]
+pub(super) struct SharedPage(AtomicPtr<[AtomicU64; UAR_WORDS]>);
+
+impl SharedPage {
+    /// `file` must come from [`fixed_size_memory_file`] and have such a page.
+    pub(super) fn map(file: &File, page: u64) -> io::Result<Self> {
+        let (len, offset) = (UAR_WORDS * 8, (page * page_size()) as libc::off_t);
+        let rights = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the kernel picks the address, so no existing memory is affected.
+        match unsafe {
+            libc::mmap(ptr::null_mut(), len, rights, libc::MAP_SHARED, file.as_raw_fd(), offset)
+        } {
+            libc::MAP_FAILED => Err(io::Error::last_os_error()),
+            address => Ok(Self(AtomicPtr::new(address.cast()))),
+        }
+    }
+}
+
+impl UarPage for SharedPage {
+    fn words(&self) -> &[AtomicU64; UAR_WORDS] {
+        // SAFETY: the mapping is aligned and lives as long as `self`, its file cannot shrink, and
+        // atomics tolerate the other process's stores.
+        unsafe { &*self.0.load(Ordering::Relaxed) }
+    }
+}
+
+impl Drop for SharedPage {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping that `map` made, and no borrow of it outlives `self`.
+        unsafe { libc::munmap(self.0.get_mut().cast(), UAR_WORDS * 8) };
+    }
+}
+
+/// Copies from another process, honouring its page protections, and returns how much there was.
+pub(super) fn read_process(pid: pid_t, address: u64, bytes: &mut [u8]) -> usize {
+    let local = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as _, iov_len: bytes.len() };
+    // SAFETY: the kernel writes only within `bytes`, and checks the remote range itself.
+    unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) }.max(0) as usize
+}
+
+/// Copies to another process, honouring its page protections, and returns how much fitted.
+pub(super) fn write_process(pid: pid_t, address: u64, bytes: &[u8]) -> usize {
+    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
+    let remote = libc::iovec { iov_base: address as _, iov_len: bytes.len() };
+    // SAFETY: the kernel only reads `bytes`. Callers name a process that asked for the write.
+    unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) }.max(0) as usize
+}
+
+/// What `stat` writes for a character device that everybody may use.
+pub(super) fn character_device_status(major: u32, minor: u32) -> [u8; size_of::<libc::stat>()] {
+    let mut status = MaybeUninit::<libc::stat>::zeroed();
+    let fields = status.as_mut_ptr();
+    // SAFETY: the fields lie within `status`. Every byte of it, padding included, was zeroed, and
+    // writing single fields leaves the others so.
+    unsafe {
+        (*fields).st_mode = libc::S_IFCHR | 0o666;
+        (*fields).st_nlink = 1;
+        (*fields).st_rdev = libc::makedev(major, minor);
+        (*fields).st_blksize = 4096;
+        fields.cast::<[u8; size_of::<libc::stat>()]>().read()
+    }
+}
+
+fn descriptor_limits() -> libc::rlimit {
+    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: `limits` is valid for the write.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limits) };
+    limits
+}
+
+pub(super) fn descriptor_limit() -> u64 {
+    descriptor_limits().rlim_cur as _
+}
+
+/// We hold descriptors on behalf of every program, so one program's limit is too low for us.
+pub(super) fn raise_descriptor_limit() {
+    let most = descriptor_limits().rlim_max;
+    // SAFETY: the limits outlive the call.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: most, rlim_max: most })
+    };
+}
+
+/// Makes orphaned descendants our children, so that we can still reach their memory and end them.
+pub(super) fn adopt_orphans() -> io::Result<()> {
+    // SAFETY: neither call takes a pointer, and the default action runs no code of ours.
+    unsafe {
+        // An inherited SIG_IGN would discard the command's exit status.
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+        checked(libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong)).map(drop)
+    }
+}
+
+pub(super) fn send_signal(pid: pid_t, signal: c_int) {
+    // SAFETY: takes no pointer.
+    unsafe { libc::kill(pid, signal) };
+}
+
+/// Collects one ended child. Fails when there are no children at all.
+pub(super) fn reap() -> io::Result<Option<(pid_t, ExitStatus)>> {
+    let mut status = 0;
+    // SAFETY: `status` is valid for the write.
+    let pid = checked(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG | libc::__WALL) })?;
+    Ok((pid != 0).then(|| (pid, ExitStatus::from_raw(status))))
+}
+
+fn signal_set(signals: impl IntoIterator<Item = c_int>) -> libc::sigset_t {
+    let mut set = MaybeUninit::zeroed();
+    // SAFETY: `set` is valid for writes, and all zeroes is a valid set.
+    unsafe {
+        libc::sigemptyset(set.as_mut_ptr());
+        for signal in signals {
+            libc::sigaddset(set.as_mut_ptr(), signal);
+        }
+        set.assume_init()
+    }
+}
+
+/// Ends this process by `signal`, without a core dump. Returns if that signal ends no process.
+pub(super) fn die_by(signal: c_int) {
+    // SAFETY: the set outlives the call, the rest take integers, and no handler of ours runs.
+    unsafe {
+        libc::prctl(libc::PR_SET_DUMPABLE, 0 as libc::c_ulong);
+        libc::signal(signal, libc::SIG_DFL);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, &signal_set([signal]), ptr::null_mut());
+        libc::raise(signal);
+    }
+}
+
+/// Signals that this thread, and those it starts, take by asking instead of by handler.
+pub(super) struct HeldSignals {
+    held: libc::sigset_t,
+    previous: libc::sigset_t,
+}
+
+impl HeldSignals {
+    pub(super) fn hold(signals: impl IntoIterator<Item = c_int>) -> Self {
+        let (held, mut previous) = (signal_set(signals), signal_set([]));
+        // SAFETY: both sets outlive the call.
+        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, &held, &mut previous) };
+        Self { held, previous }
+    }
+
+    /// Waits for a signal, and returns its number and `si_code`.
+    pub(super) fn wait(&self) -> Option<(c_int, c_int)> {
+        let mut info = MaybeUninit::<libc::siginfo_t>::zeroed();
+        // SAFETY: `info` is valid for the write, and all zeroes is a valid value of it.
+        unsafe {
+            let signal = checked(libc::sigwaitinfo(&self.held, info.as_mut_ptr())).ok()?;
+            Some((signal, info.assume_init().si_code))
+        }
+    }
+
+    /// Gives `command` the signal mask that we started with, and has it killed if we are.
+    pub(super) fn prepare(&self, command: &mut Command) {
+        let previous = self.previous;
+        // SAFETY: the closure makes two async-signal-safe calls on data that it owns.
+        unsafe {
+            command.pre_exec(move || {
+                libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong);
+                checked(libc::sigprocmask(libc::SIG_SETMASK, &previous, ptr::null_mut())).map(drop)
+            })
+        };
+    }
+}

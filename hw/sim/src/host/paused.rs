@@ -1,0 +1,117 @@
+//! A real program's thread, paused in a system call and reached through `/proc`.
+
+use std::fs::{self, File, OpenOptions};
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+
+use super::caller::{FileId, Program};
+use super::errno::{EBADF, EFAULT, EMFILE, Result, require};
+use super::os;
+use super::seccomp::{Call, Listener};
+
+/// The bit of `CAP_IPC_LOCK` in a capability set.
+const MAY_LOCK_MEMORY: u64 = 1 << 14;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Paused<'a> {
+    pub listener: &'a Listener,
+    pub call: &'a Call,
+}
+
+impl Paused<'_> {
+    /// One of the caller's files under `/proc`.
+    fn proc_path(&self, name: &str) -> String {
+        format!("/proc/{}/{name}", self.call.thread)
+    }
+
+    fn proc_text(&self, name: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(&fs::read(self.proc_path(name))?).into_owned())
+    }
+
+    /// As much of `len` bytes as is mapped.
+    pub(super) fn read_up_to(&self, address: u64, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        let read = os::read_process(self.call.thread, address, &mut bytes);
+        bytes.truncate(read);
+        bytes
+    }
+
+    /// Gives the caller a copy of `fd` under the highest free number in `range`, which is the
+    /// last that its other threads would come to.
+    pub(super) fn give_within(
+        &self,
+        fd: BorrowedFd<'_>,
+        range: Range<u32>,
+        close_on_exec: bool,
+    ) -> Result<u32> {
+        let free = range
+            .rev()
+            .find(|number| fs::symlink_metadata(self.proc_path(&format!("fd/{number}"))).is_err());
+        let given = self.listener.give(self.call, fd, Some(free.ok_or(EMFILE)?), close_on_exec);
+        // The caller has lowered its limit below the range.
+        given.map_err(|error| if error == EBADF { EMFILE } else { error })
+    }
+}
+
+impl Program for Paused<'_> {
+    fn read_bytes(&self, address: u64, len: usize) -> Result<Vec<u8>> {
+        Some(self.read_up_to(address, len)).filter(|bytes| bytes.len() == len).ok_or(EFAULT)
+    }
+
+    fn open_memory(&self) -> Result<File> {
+        let file = OpenOptions::new().read(true).write(true).open(self.proc_path("mem"))?;
+        require(self.listener.is_waiting(self.call), EFAULT)?;
+        Ok(file)
+    }
+
+    fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        require(self.listener.is_waiting(self.call), EFAULT)?;
+        require(os::write_process(self.call.thread, address, bytes) == bytes.len(), EFAULT)
+    }
+
+    fn file(&self, fd: i64) -> Result<FileId> {
+        let metadata = fs::metadata(self.proc_path(&format!("fd/{fd}"))).map_err(|_| EBADF)?;
+        Ok(FileId::of(&metadata))
+    }
+
+    fn give(&self, fd: BorrowedFd<'_>) -> Result<u32> {
+        self.listener.give(self.call, fd, None, true)
+    }
+
+    fn check_mapped(&self, range: Range<u64>, writable: bool) -> Result<()> {
+        let wanted = if writable { "rw" } else { "r" };
+        let mut next = range.start;
+        for line in self.proc_text("maps")?.lines() {
+            let Some((mapping, permissions)) = parse_mapping(line) else { continue };
+            if mapping.contains(&next) && permissions.starts_with(wanted) {
+                next = mapping.end;
+            }
+        }
+        require(next >= range.end, EFAULT)
+    }
+
+    fn process(&self) -> Result<u32> {
+        value_after(&self.proc_text("status")?, "Tgid:")
+            .and_then(|id| id.parse().ok())
+            .ok_or(EFAULT)
+    }
+
+    fn lock_limit(&self) -> Result<Option<u64>> {
+        let (status, limits) = (self.proc_text("status")?, self.proc_text("limits")?);
+        let capabilities =
+            value_after(&status, "CapEff:").and_then(|set| u64::from_str_radix(set, 16).ok());
+        let exempt = capabilities.is_some_and(|set| set & MAY_LOCK_MEMORY != 0);
+        let limit = value_after(&limits, "Max locked memory").and_then(|soft| soft.parse().ok());
+        Ok(limit.filter(|_| !exempt))
+    }
+}
+
+fn parse_mapping(line: &str) -> Option<(Range<u64>, &str)> {
+    let (range, permissions) = line.split_once(' ')?;
+    let (start, end) = range.split_once('-')?;
+    Some((u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?, permissions))
+}
+
+fn value_after<'a>(text: &'a str, label: &str) -> Option<&'a str> {
+    text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()
+}

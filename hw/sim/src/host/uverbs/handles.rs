@@ -1,0 +1,123 @@
+//! The numbers by which a program names its objects to the kernel.
+
+use crate::host::abi::verbs::{QpCapabilities, QpDestination, RegisterMr};
+use crate::host::errno::{EINVAL, ENOENT, Result, require};
+use crate::host::memory::Pinned;
+
+#[derive(Debug)]
+pub(super) struct Pd {
+    pub number: u32,
+    /// The card knows nothing of these, so we count them.
+    pub address_handles: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Mr {
+    pub key: u32,
+    pub request: RegisterMr,
+    pub _pinned: Pinned,
+}
+
+#[derive(Debug)]
+pub(super) struct Ah {
+    pub pd: u32,
+}
+
+#[derive(Debug)]
+pub(super) struct Cq {
+    pub number: u32,
+    pub ring: Pinned,
+}
+
+#[derive(Debug)]
+pub(super) struct Srq {
+    pub number: u32,
+    pub max_wr: u32,
+    pub max_sge: u32,
+    pub _ring: Pinned,
+}
+
+#[derive(Debug)]
+pub(super) struct Qp {
+    pub number: u32,
+    pub capabilities: QpCapabilities,
+    pub signals_all: bool,
+    /// As last set, with the fields that the card has no use for.
+    pub destination: QpDestination,
+    /// The register that we chose for it, if the program left that to us.
+    pub static_register: Option<usize>,
+    pub _rings: Pinned,
+}
+
+#[derive(Debug)]
+pub(super) struct Uar {
+    pub page: u64,
+}
+
+/// One of the kinds of [`Object`].
+pub(super) trait Kind: Sized {
+    fn wrap(self) -> Object;
+    fn within(object: &mut Object) -> Option<&mut Self>;
+}
+
+macro_rules! kinds {
+    ($($kind:ident),*) => {
+        #[derive(Debug)]
+        pub(super) enum Object { $($kind($kind)),* }
+
+        $(impl Kind for $kind {
+            fn wrap(self) -> Object {
+                Object::$kind(self)
+            }
+
+            fn within(object: &mut Object) -> Option<&mut Self> {
+                if let Object::$kind(found) = object { Some(found) } else { None }
+            }
+        })*
+    };
+}
+kinds!(Pd, Mr, Ah, Cq, Srq, Qp, Uar);
+
+/// A context's objects. As under Linux, all kinds share one series of handles.
+#[derive(Debug, Default)]
+pub(super) struct Handles {
+    slots: Vec<Option<Object>>,
+    free: Vec<u32>,
+}
+
+impl Handles {
+    /// The handle that the next object will get.
+    pub(super) fn next(&self) -> u32 {
+        self.free.last().copied().unwrap_or(self.slots.len() as u32)
+    }
+
+    pub(super) fn insert(&mut self, object: impl Kind) -> u32 {
+        let handle = self.next();
+        if self.free.pop().is_none() {
+            self.slots.push(None);
+        }
+        self.slots[handle as usize] = Some(object.wrap());
+        handle
+    }
+
+    pub(super) fn get<T: Kind>(&mut self, handle: u32) -> Result<&mut T> {
+        self.slots
+            .get_mut(handle as usize)
+            .and_then(Option::as_mut)
+            .and_then(T::within)
+            .ok_or(EINVAL)
+    }
+
+    /// Frees a handle, if `destroy` succeeds on its object.
+    pub(super) fn remove<T: Kind>(
+        &mut self,
+        handle: u32,
+        destroy: impl FnOnce(&mut T) -> Result<()>,
+    ) -> Result<()> {
+        require(matches!(self.slots.get(handle as usize), Some(Some(_))), ENOENT)?;
+        destroy(self.get(handle)?)?;
+        self.slots[handle as usize] = None;
+        self.free.push(handle);
+        Ok(())
+    }
+}

@@ -1,0 +1,187 @@
+//! The last step of the handshake, which runs over RDMA.
+//!
+//! The initiator writes its ready record first, since only it knows that both queue pairs are
+//! connected. The responder answers once it has checked that record's tag, so its protocol's keys
+//! go only to a peer that holds the pre-shared key now, and not to one that replays an offer.
+
+use super::message::{Transcript, abridged, printable};
+use super::{ConnectError, Endpoint, Link};
+use crate::Instant;
+use crate::worker::descriptor;
+use alloc::string::ToString;
+use bluebell_layouts::Layout;
+use bluebell_layouts::handshake::{ControlKey, Ready, TAG_LEN, refusal};
+use core::fmt;
+use core::time::Duration;
+use hmac::{Hmac, Mac};
+use sha2::Sha256;
+use zerocopy::{FromBytes, IntoBytes};
+
+/// A connection whose blobs have been exchanged, and whose ends are confirming it over RDMA.
+///
+/// Both ends have to poll or wait. Whenever this end can go on, its worker gives an
+/// [`Event::Ready`](crate::Event::Ready) with the options' [token](super::ConnectOptions::token).
+#[must_use = "the connection is not made until this has been polled to its end"]
+pub struct Connecting<'w, E: Endpoint<'w>> {
+    /// `None` once the handshake has ended.
+    state: Option<(Link<'w>, Preparation<'w, E>)>,
+    transcript: Transcript,
+    timeout: Duration,
+    deadline: Instant,
+}
+
+/// An error is kept until it has reached the peer.
+type Preparation<'w, E> = Result<Prepared<'w, E>, ConnectError>;
+type Prepared<'w, E> = (<E as super::Protocol<'w>>::Prepared, <E as super::Protocol<'w>>::Keys);
+
+impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
+    pub(super) fn initiate(
+        mut link: Link<'w>,
+        preparation: Preparation<'w, E>,
+        transcript: Transcript,
+        timeout: Duration,
+        peer: ControlKey,
+    ) -> Result<Self, ConnectError> {
+        link.control().set_peer(peer);
+        match &preparation {
+            Ok((_, keys)) => announce(&mut link, &transcript, refusal::NONE, keys.as_bytes())?,
+            Err(error) => {
+                announce(&mut link, &transcript, refusal::SET_UP, abridged(&error.to_string()))?;
+            }
+        }
+        Ok(Self::new(link, preparation, transcript, timeout))
+    }
+
+    pub(super) fn respond(
+        link: Link<'w>,
+        prepared: Prepared<'w, E>,
+        transcript: Transcript,
+        timeout: Duration,
+    ) -> Self {
+        Self::new(link, Ok(prepared), transcript, timeout)
+    }
+
+    fn new(
+        link: Link<'w>,
+        preparation: Preparation<'w, E>,
+        transcript: Transcript,
+        timeout: Duration,
+    ) -> Self {
+        let deadline = link.worker().now() + timeout;
+        Self { state: Some((link, preparation)), transcript, timeout, deadline }.by(deadline)
+    }
+
+    /// Moves the deadline, for a handshake that began earlier.
+    pub(super) fn by(mut self, deadline: Instant) -> Self {
+        self.deadline = deadline;
+        if let Some((link, preparation)) = &self.state {
+            link.await_ready(if preparation.is_ok() { deadline } else { Instant::default() });
+        }
+        self
+    }
+
+    /// This end's error at once, for a caller that has no need to tell the peer.
+    pub(super) fn unless_giving_up(self) -> Result<Self, ConnectError> {
+        match &self.state {
+            Some((_, Err(error))) => Err(error.clone()),
+            _ => Ok(self),
+        }
+    }
+
+    /// Gives the connection once it is up. This never waits.
+    pub fn poll(&mut self) -> Result<Option<E>, ConnectError> {
+        let (link, preparation) = self.state.take().ok_or(ConnectError::Ended)?;
+        let is_late = link.worker().now() >= self.deadline;
+        let (health, is_delivered) = (link.check(), link.is_ready_delivered());
+        let theirs = link.control().ready().filter(|ready| {
+            mac(&self.transcript, ready, !link.is_initiator()).verify_slice(&ready.tag).is_ok()
+        });
+        match (preparation, theirs) {
+            (Err(error), _) if is_delivered || is_late || health.is_err() => Err(error),
+            (Ok(prepared), Some(theirs)) => self.establish(link, prepared, &theirs).map(Some),
+            (preparation, _) => {
+                health.map_err(ConnectError::Path)?;
+                if is_late {
+                    let awaited = "the peer's first RDMA write; check each end's GID with \
+                                   `bluebell doctor`, and that the peer polls";
+                    return Err(ConnectError::TimedOut { awaited, after: self.timeout });
+                }
+                self.state = Some((link, preparation));
+                Ok(None)
+            }
+        }
+    }
+
+    /// Waits for the connection, within the options' timeout. The worker's timers run meanwhile.
+    pub fn wait(mut self) -> Result<E, ConnectError> {
+        // A peer that is waiting too answers within a round trip.
+        const SPINS: u32 = 256;
+        let mut turns = 0;
+        loop {
+            if let Some(endpoint) = self.poll()? {
+                return Ok(endpoint);
+            }
+            if let Some((link, _)) = &self.state {
+                link.worker().relax();
+            }
+            if turns < SPINS {
+                turns += 1;
+            } else {
+                descriptor::wait(&mut [], Duration::from_micros(200));
+            }
+        }
+    }
+
+    /// Ends as another handshake did, whose `transcript` and peer's `ready` record these are.
+    #[cfg(test)]
+    pub(super) fn end_with(self, transcript: Transcript, ready: &[u8]) -> Result<E, ConnectError> {
+        self.state.iter().for_each(|(link, _)| link.control().place_ready(ready));
+        Ok(Self { transcript, ..self }.poll()?.expect("the ready record's tag was not accepted"))
+    }
+
+    fn establish(
+        &self,
+        mut link: Link<'w>,
+        (prepared, ours): Prepared<'w, E>,
+        theirs: &Ready,
+    ) -> Result<E, ConnectError> {
+        let body = theirs.body.get(..theirs.body_len.into()).unwrap_or(&theirs.body);
+        if theirs.refusal != refusal::NONE {
+            return Err(ConnectError::PeerSetUp { reason: printable(body) });
+        }
+        let keys = E::Keys::read_from_bytes(body)
+            .map_err(|_| ConnectError::malformed("the peer's keys have the wrong length"))?;
+        if !link.is_initiator() {
+            link.control().set_peer(theirs.control);
+            announce(&mut link, &self.transcript, refusal::NONE, ours.as_bytes())?;
+        }
+        link.start_keepalives();
+        E::establish(link, prepared, &keys)
+    }
+}
+
+impl<'w, E: Endpoint<'w>> fmt::Debug for Connecting<'w, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let peer = self.state.as_ref().map(|(link, _)| link.peer());
+        f.debug_struct("Connecting").field("peer", &peer).finish_non_exhaustive()
+    }
+}
+
+fn announce(
+    link: &mut Link<'_>,
+    transcript: &Transcript,
+    refusal: u8,
+    body: &[u8],
+) -> Result<(), ConnectError> {
+    let (control, body_len) = (link.control().key(), body.len() as u16);
+    let mut ready = Ready { control, refusal, body_len, ..Layout::zeroed() };
+    ready.body[..body.len()].copy_from_slice(body);
+    ready.tag = mac(transcript, &ready, link.is_initiator()).finalize().into_bytes().into();
+    Ok(link.send_ready(&ready)?)
+}
+
+/// The role keeps an end's own record from being reflected back to it.
+fn mac(transcript: &Transcript, ready: &Ready, from_initiator: bool) -> Hmac<Sha256> {
+    let role = if from_initiator { b"initiator" } else { b"responder" };
+    transcript.mac(&[role, &ready.bytes()[..size_of::<Ready>() - TAG_LEN]])
+}

@@ -1,0 +1,105 @@
+//! The page through which the two ends of a connection tell each other how they are.
+//!
+//! It is written by plain WRITEs on the connection's own queue pair. They use up no receive, so the
+//! protocol above never sees them, and they stay in order with its messages.
+
+use crate::queue::Core;
+use crate::{Access, Domain, Error, PostError, Region, RemoteSpan, Ticket};
+use bluebell_layouts::Layout;
+use bluebell_layouts::handshake::{ControlKey, ControlPage, Farewell, Ready};
+use bluebell_mlx5::barrier;
+use core::cell::Cell;
+use core::mem::offset_of;
+use core::sync::atomic::Ordering::Relaxed;
+
+const PAGE: usize = size_of::<ControlPage>();
+const BEAT: usize = offset_of!(ControlPage, beat);
+const FAREWELL: usize = offset_of!(ControlPage, farewell);
+const FAREWELL_CHECK: usize = FAREWELL + offset_of!(Farewell, check);
+const READY: usize = offset_of!(ControlPage, ready);
+
+pub(super) struct Control {
+    /// The page that the peer writes, and after it the copy that this end sends from.
+    region: Region,
+    peer: Cell<Option<RemoteSpan>>,
+    beats_sent: Cell<u64>,
+}
+
+impl Control {
+    pub(super) fn new(domain: &Domain) -> Result<Self, Error> {
+        let region = domain.region(2 * PAGE, Access::REMOTE_WRITE)?;
+        Ok(Self { region, peer: Cell::new(None), beats_sent: Cell::new(0) })
+    }
+
+    pub(super) fn key(&self) -> ControlKey {
+        let remote = self.region.remote();
+        ControlKey { address: remote.address(), key: remote.key(), reserved: 0 }
+    }
+
+    pub(super) fn set_peer(&self, key: ControlKey) {
+        self.peer.set(Some(RemoteSpan::new(key.address, PAGE, key.key)));
+    }
+
+    pub(super) fn beat(&self) -> u64 {
+        self.read(BEAT)
+    }
+
+    /// Whether a farewell has begun to land.
+    #[inline(always)]
+    pub(super) fn has_farewell(&self) -> bool {
+        self.region.words().get(FAREWELL_CHECK / 8).is_some_and(|check| check.load(Relaxed) != 0)
+    }
+
+    /// The peer's farewell, if all of it has landed.
+    pub(super) fn farewell(&self, epoch: u64) -> Option<Farewell> {
+        let farewell =
+            Some(self.read::<Farewell>(FAREWELL)).filter(|record| record.is_whole(epoch));
+        // What the peer wrote before it closed must not be read ahead of this.
+        barrier::after_device_wrote();
+        farewell
+    }
+
+    /// The peer's ready record, if its tag has begun to land.
+    pub(super) fn ready(&self) -> Option<Ready> {
+        Some(self.read::<Ready>(READY)).filter(|ready| ready.tag.iter().any(|&byte| byte != 0))
+    }
+
+    /// Puts a ready record where the peer would have.
+    #[cfg(test)]
+    pub(super) fn place_ready(&self, ready: &[u8]) {
+        self.region.write(READY, ready).unwrap();
+    }
+
+    pub(super) fn send_beat(&self, core: &Core) -> Result<Ticket, PostError> {
+        self.beats_sent.set(self.beats_sent.get() + 1);
+        self.send(core, BEAT, &self.beats_sent.get())
+    }
+
+    pub(super) fn send_farewell(
+        &self,
+        core: &Core,
+        farewell: &Farewell,
+    ) -> Result<Ticket, PostError> {
+        self.send(core, FAREWELL, farewell)
+    }
+
+    pub(super) fn send_ready(&self, core: &Core, ready: &Ready) -> Result<Ticket, PostError> {
+        self.send(core, READY, ready)
+    }
+
+    fn read<T: Layout>(&self, offset: usize) -> T {
+        let mut value = T::zeroed();
+        // The offsets are constants within the region.
+        let _ = self.region.read(offset, value.bytes_mut());
+        value
+    }
+
+    /// An earlier WRITE that is still reading the same bytes may go out torn. That is harmless: a
+    /// beat only has to change, and a torn farewell is ignored until this one replaces it.
+    fn send<T: Layout>(&self, core: &Core, offset: usize, value: &T) -> Result<Ticket, PostError> {
+        let peer = self.peer.get().ok_or(PostError::NotConnected)?;
+        self.region.write(PAGE + offset, value.bytes())?;
+        let source = self.region.span().slice(PAGE + offset, size_of::<T>())?;
+        core.post_control(source, peer.slice(offset, size_of::<T>())?)
+    }
+}

@@ -1,0 +1,252 @@
+//! The side channel's part of the handshake: one blob each way, whatever carries them.
+
+use super::message::{Body, Transcript, abridged, decode_address, encode_address, printable};
+use super::protocol::agreed_terms;
+use super::{ConnectError, ConnectOptions, Connecting, Endpoint, Link, Peer};
+use crate::route::random;
+use crate::{QueuePair, Worker};
+use alloc::string::ToString;
+use alloc::vec::Vec;
+use bluebell_layouts::Layout;
+use bluebell_layouts::handshake::{Introduction, message, refusal};
+use core::fmt;
+use core::net::{IpAddr, SocketAddr};
+use zerocopy::IntoBytes;
+
+/// What the carrier of the blobs knows. The user's own channel knows nothing.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Channel {
+    /// The listener's challenge, which both ends have seen.
+    pub transcript: Transcript,
+    pub local_ip: Option<IpAddr>,
+    pub peer: Option<SocketAddr>,
+}
+
+/// The initiator's half of a handshake over the user's own channel.
+///
+/// Send its [`blob`](Self::blob) to the peer, which makes a [`Request`] of it, and pass the reply to
+/// [`finish`](Self::finish). The reply may take any time. The [module](super) has an example.
+pub struct Offer<'w, E: Endpoint<'w>> {
+    queue: QueuePair<'w>,
+    options: ConnectOptions<'w>,
+    endpoint_options: E::Options,
+    terms: E::Terms,
+    channel: Channel,
+    blob: Vec<u8>,
+}
+
+impl<'w, E: Endpoint<'w>> Offer<'w, E> {
+    /// Creates this end's queue pair.
+    pub fn new(
+        worker: &'w Worker,
+        options: &ConnectOptions<'w>,
+        endpoint_options: &E::Options,
+    ) -> Result<Self, ConnectError> {
+        Self::over(Channel::default(), worker, options, endpoint_options)
+    }
+
+    pub(super) fn over(
+        mut channel: Channel,
+        worker: &'w Worker,
+        options: &ConnectOptions<'w>,
+        endpoint_options: &E::Options,
+    ) -> Result<Self, ConnectError> {
+        options.validate()?;
+        let terms = E::terms(endpoint_options)?;
+        let queue = options.queue_pair::<E>(worker, endpoint_options, channel.local_ip, None)?;
+        channel.transcript = channel.transcript.keyed(options.secret.clone());
+        let fixed = introduction::<E>(&queue, options)?;
+        let hello = Body { fixed, terms: terms.as_bytes(), text: &options.greeting };
+        let blob = hello.seal(message::HELLO, &mut channel.transcript);
+        let (options, endpoint_options) = (options.clone(), endpoint_options.clone());
+        Ok(Self { queue, options, endpoint_options, terms, channel, blob })
+    }
+
+    /// The bytes to send: at most [`MAX_BLOB`](super::MAX_BLOB), with no memory key among them.
+    pub fn blob(&self) -> &[u8] {
+        &self.blob
+    }
+
+    /// Takes the peer's reply, and starts the last step, which runs over RDMA.
+    pub fn finish(mut self, reply: &[u8]) -> Result<Connecting<'w, E>, ConnectError> {
+        let opened = self.channel.transcript.open(reply);
+        let (kind, body) = opened.map_err(|error| refusal_of_stranger(reply).unwrap_or(error))?;
+        let body = Body::parse(body)?;
+        let terms = agreed_terms::<E>(&self.terms, body.fixed.protocol, body.terms);
+        let reason = printable(body.text);
+        let terms = match (kind, body.fixed.refusal) {
+            (message::WELCOME, _) => terms?,
+            (message::REFUSAL, refusal::APPLICATION) => {
+                return Err(ConnectError::Refused { reason });
+            }
+            (message::REFUSAL, refusal::TERMS) => {
+                return Err(terms.err().unwrap_or(ConnectError::PeerSetUp { reason }));
+            }
+            (message::REFUSAL, _) => return Err(ConnectError::PeerSetUp { reason }),
+            _ => return Err(ConnectError::malformed("the message is not a reply to an offer")),
+        };
+        let peer = peer_of(&body, &self.channel)?;
+        let mut link = Link::new::<E>(self.queue, &self.options, &self.endpoint_options, peer)?;
+        link.begin(self.channel.transcript.epoch(), true);
+        let prepared = E::prepare(&mut link, &self.endpoint_options, &terms);
+        let timeout = self.options.timeout;
+        Connecting::initiate(link, prepared, self.channel.transcript, timeout, body.fixed.control)
+    }
+}
+
+impl<'w, E: Endpoint<'w>> fmt::Debug for Offer<'w, E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Offer").field("address", &self.queue.address()).finish_non_exhaustive()
+    }
+}
+
+/// A peer's offer, authenticated and not yet answered. Nothing has been set up for it.
+#[derive(Debug)]
+pub struct Request<'w> {
+    options: ConnectOptions<'w>,
+    channel: Channel,
+    peer: Peer,
+    protocol: u8,
+    terms: Vec<u8>,
+}
+
+impl<'w> Request<'w> {
+    /// Reads the blob of an [`Offer`].
+    pub fn parse(blob: &[u8], options: &ConnectOptions<'w>) -> Result<Self, ConnectError> {
+        Self::over(Channel::default(), blob, options)
+    }
+
+    pub(super) fn over(
+        mut channel: Channel,
+        blob: &[u8],
+        options: &ConnectOptions<'w>,
+    ) -> Result<Self, ConnectError> {
+        options.validate()?;
+        channel.transcript = channel.transcript.keyed(options.secret.clone());
+        let (message::HELLO, body) = channel.transcript.open(blob)? else {
+            return Err(ConnectError::malformed("the message is not an offer"));
+        };
+        let body = Body::parse(body)?;
+        let (peer, protocol) = (peer_of(&body, &channel)?, body.fixed.protocol);
+        Ok(Self { options: options.clone(), channel, peer, protocol, terms: body.terms.into() })
+    }
+
+    /// Who is asking.
+    pub fn peer(&self) -> &Peer {
+        &self.peer
+    }
+
+    /// The reply that turns the peer away. It holds the first 256 bytes of `reason`, and no address
+    /// or key.
+    pub fn refuse(mut self, reason: &str) -> Vec<u8> {
+        let fixed = Introduction { refusal: refusal::APPLICATION, ..Layout::zeroed() };
+        let body = Body { fixed, terms: &[], text: abridged(reason) };
+        body.seal(message::REFUSAL, &mut self.channel.transcript)
+    }
+
+    /// Sets up this end, and gives the reply. Send the reply after an error too: it says why.
+    ///
+    /// The options' timeout starts now, so it has to cover the reply's journey.
+    pub fn accept<E: Endpoint<'w>>(
+        mut self,
+        worker: &'w Worker,
+        endpoint_options: &E::Options,
+    ) -> (Result<Connecting<'w, E>, ConnectError>, Vec<u8>) {
+        let terms = match E::terms(endpoint_options) {
+            Ok(terms) => terms,
+            Err(error) => return self.fail(refusal::SET_UP, E::KIND as u8, &[], error),
+        };
+        let outcome = agreed_terms::<E>(&terms, self.protocol, &self.terms)
+            .map_err(|error| (refusal::TERMS, error))
+            .and_then(|theirs| {
+                let welcomed = self.welcome(worker, endpoint_options, &terms, &theirs);
+                welcomed.map_err(|error| (refusal::SET_UP, error))
+            });
+        match outcome {
+            Ok((connecting, reply)) => (Ok(connecting), reply),
+            Err((code, error)) => self.fail(code, E::KIND as u8, terms.as_bytes(), error),
+        }
+    }
+
+    fn welcome<E: Endpoint<'w>>(
+        &self,
+        worker: &'w Worker,
+        endpoint_options: &E::Options,
+        ours: &E::Terms,
+        theirs: &E::Terms,
+    ) -> Result<(Connecting<'w, E>, Vec<u8>), ConnectError> {
+        let Self { options, channel, peer, .. } = self;
+        let address = Some(peer.address());
+        let queue = options.queue_pair::<E>(worker, endpoint_options, channel.local_ip, address)?;
+        let mut link = Link::new::<E>(queue, options, endpoint_options, peer.clone())?;
+        let control = link.control().key();
+        let fixed = Introduction { control, ..introduction::<E>(&link.queue, options)? };
+        let mut transcript = channel.transcript.clone();
+        let welcome = Body { fixed, terms: ours.as_bytes(), text: &options.greeting };
+        let reply = welcome.seal(message::WELCOME, &mut transcript);
+        link.begin(transcript.epoch(), false);
+        let prepared = E::prepare(&mut link, endpoint_options, theirs)?;
+        Ok((Connecting::respond(link, prepared, transcript, options.timeout), reply))
+    }
+
+    fn fail<T>(
+        &mut self,
+        refusal: u8,
+        protocol: u8,
+        terms: &[u8],
+        error: ConnectError,
+    ) -> (Result<T, ConnectError>, Vec<u8>) {
+        let reason = error.to_string();
+        let fixed = Introduction { refusal, protocol, ..Layout::zeroed() };
+        let body = Body { fixed, terms, text: abridged(&reason) };
+        (Err(error), body.seal(message::REFUSAL, &mut self.channel.transcript))
+    }
+}
+
+impl ConnectError {
+    /// The reply to an offer that [`Request::parse`] rejected with this error. Sending it is
+    /// optional, and saves the peer from waiting.
+    ///
+    /// It is made without the pre-shared key, so that a stranger gets nothing to guess the key from.
+    pub fn reply(&self) -> Vec<u8> {
+        let refusal = match self {
+            Self::Authentication { .. } => refusal::AUTHENTICATION,
+            _ => refusal::MALFORMED,
+        };
+        let fixed = Introduction { refusal, ..Layout::zeroed() };
+        Body { fixed, terms: &[], text: &[] }.seal(message::REFUSAL, &mut Transcript::default())
+    }
+}
+
+/// Reads what [`ConnectError::reply`] wrote. Anyone could have, so only its code is believed.
+fn refusal_of_stranger(reply: &[u8]) -> Option<ConnectError> {
+    let (message::REFUSAL, body) = Transcript::default().open(reply).ok()? else { return None };
+    Some(match Body::parse(body).ok()?.fixed.refusal {
+        refusal::AUTHENTICATION => {
+            ConnectError::Authentication { problem: "the peer's key is not this end's" }
+        }
+        _ => ConnectError::malformed("the peer did not get this end's offer whole and in time"),
+    })
+}
+
+fn introduction<'w, E: Endpoint<'w>>(
+    queue: &QueuePair<'w>,
+    options: &ConnectOptions<'w>,
+) -> Result<Introduction, ConnectError> {
+    Ok(Introduction {
+        nonce: random()?,
+        address: encode_address(&queue.address()),
+        keepalive_ms: options.keepalive_ms(),
+        protocol: E::KIND as u8,
+        ..Layout::zeroed()
+    })
+}
+
+fn peer_of(body: &Body<'_>, channel: &Channel) -> Result<Peer, ConnectError> {
+    Ok(Peer {
+        address: decode_address(&body.fixed.address)?,
+        socket: channel.peer,
+        greeting: body.text.into(),
+        keepalive_ms: body.fixed.keepalive_ms,
+    })
+}

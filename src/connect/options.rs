@@ -1,0 +1,142 @@
+//! The choices that every kind of connection has.
+
+use super::Endpoint;
+use super::message::Secret;
+use crate::route::Address;
+use crate::{Domain, Error, QueueOptions, QueuePair, SharedReceiveQueue, Worker};
+use alloc::vec::Vec;
+use bluebell_layouts::handshake::MAX_TEXT;
+use core::net::IpAddr;
+use core::time::Duration;
+
+/// The shortest keepalive timeout, which also limits how often a peer can make this end send.
+pub(super) const MIN_KEEPALIVE_MS: u32 = 80;
+
+/// A shorter key could be guessed from one recorded handshake.
+const MIN_KEY_LEN: usize = 16;
+
+/// How to connect, whatever the [`Endpoint`]. A value out of range is reported on first use.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ConnectOptions<'w> {
+    queue: QueueOptions<'w>,
+    domain: Option<Domain>,
+    pub(super) secret: Option<Secret>,
+    key_len: usize,
+    pub(super) greeting: Vec<u8>,
+    pub(super) timeout: Duration,
+    keepalive: Option<Duration>,
+    pub(super) token: Option<u64>,
+    pub(super) max_pending: usize,
+}
+
+impl Default for ConnectOptions<'_> {
+    fn default() -> Self {
+        Self {
+            queue: QueueOptions::new(),
+            domain: None,
+            secret: None,
+            key_len: MIN_KEY_LEN,
+            greeting: Vec::new(),
+            timeout: Duration::from_secs(10),
+            keepalive: Some(Duration::from_secs(10)),
+            token: None,
+            max_pending: 64,
+        }
+    }
+}
+
+impl<'w> ConnectOptions<'w> {
+    /// The defaults, which each method gives.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The queue pair's route and shared queues. Its sizes too, unless the endpoint sets them.
+    pub fn queue(self, queue: QueueOptions<'w>) -> Self {
+        Self { queue, ..self }
+    }
+
+    /// Joins a domain, and so shares its pools and regions. Peers in one domain are not isolated
+    /// from each other. By default each connection has its own, or that of its shared receive queue.
+    pub fn domain(self, domain: &Domain) -> Self {
+        Self { domain: Some(domain.clone()), ..self }
+    }
+
+    /// Makes each end prove that it holds this key, of at least 16 random bytes. It authenticates
+    /// the handshake, and does not encrypt anything.
+    pub fn pre_shared_key(self, key: &[u8]) -> Self {
+        Self { secret: Some(Secret::new(key)), key_len: key.len(), ..self }
+    }
+
+    /// Up to 256 bytes for the peer's application, such as a name. They travel in the clear.
+    pub fn greeting(self, greeting: &[u8]) -> Self {
+        Self { greeting: greeting.into(), ..self }
+    }
+
+    /// How long a handshake may take; 10 s by default.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How soon a dead or frozen peer is reported: 10 s by default, and at least 80 ms. The ends use
+    /// the shorter of their two, and each must drive its worker at least twice in that time.
+    ///
+    /// With `None` this end sends no keepalives and is expected to send none, so it can leave its
+    /// worker alone. The peer still finds out if it dies, but not if it freezes.
+    pub fn keepalive(self, keepalive: Option<Duration>) -> Self {
+        Self { keepalive, ..self }
+    }
+
+    /// The token in the [`Event::Ready`](crate::Event::Ready) that says a listener or a handshake
+    /// can go on. A finished connection has a token of [its own](Endpoint::set_token).
+    pub fn token(self, token: u64) -> Self {
+        Self { token: Some(token), ..self }
+    }
+
+    /// How many handshakes a listener runs at once; 64 by default. Further callers wait, and take
+    /// the place of one that has been silent for a second.
+    pub fn max_pending(self, max_pending: usize) -> Self {
+        Self { max_pending, ..self }
+    }
+
+    pub(super) fn validate(&self) -> Result<(), Error> {
+        let keepalives = MIN_KEEPALIVE_MS as usize..=u32::MAX as usize;
+        if self.keepalive.is_some() {
+            Error::check_range("keepalive, in ms,", self.keepalive_ms() as usize, keepalives)?;
+        }
+        if self.key_len < MIN_KEY_LEN {
+            return Err(Error::Invalid {
+                field: "pre_shared_key",
+                problem: "is shorter than 16 bytes",
+            });
+        }
+        Error::check_range("the greeting's length", self.greeting.len(), 0..=MAX_TEXT)?;
+        Error::check_range("max_pending", self.max_pending, 1..=1 << 16)
+    }
+
+    /// Zero means none.
+    pub(super) fn keepalive_ms(&self) -> u32 {
+        self.keepalive.map_or(0, |timeout| timeout.as_millis().try_into().unwrap_or(u32::MAX))
+    }
+
+    /// The domain that the connection joins, unless it gets its own.
+    pub(super) fn shared_domain<E: Endpoint<'w>>(&self, options: &E::Options) -> Option<Domain> {
+        let of_receives = self.queue.shared_receive_queue.as_ref().map(SharedReceiveQueue::domain);
+        <E as super::Protocol>::domain(options)
+            .or_else(|| self.domain.as_ref().or(of_receives).cloned())
+    }
+
+    pub(super) fn queue_pair<E: Endpoint<'w>>(
+        &self,
+        worker: &'w Worker,
+        options: &E::Options,
+        local_ip: Option<IpAddr>,
+        peer: Option<Address>,
+    ) -> Result<QueuePair<'w>, Error> {
+        let domain =
+            self.shared_domain::<E>(options).map_or_else(|| worker.device().domain(), Ok)?;
+        let route = self.queue.route.clone().hinted(local_ip, peer);
+        worker.queue_pair(&domain, &E::queue(options, self.queue.clone().route(route)))
+    }
+}

@@ -1,0 +1,103 @@
+//! What a protocol supplies in order to be connected. The rest of this module does the work.
+
+use super::{ConnectError, Disconnected, Link};
+use crate::{Domain, QueueOptions};
+use bluebell_layouts::handshake::MAX_TERMS;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The protocols, by their numbers in the handshake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    QueuePair = 1,
+    Mailbox = 2,
+    Snapshot = 3,
+    Rpc = 4,
+}
+
+impl Kind {
+    fn name(number: u8) -> &'static str {
+        match number {
+            1 => "a plain queue pair",
+            2 => "a mailbox",
+            3 => "a snapshot",
+            4 => "RPC",
+            _ => "an unknown protocol",
+        }
+    }
+}
+
+/// A value that travels as its bytes.
+pub(crate) trait Wire: Copy + FromBytes + IntoBytes + Immutable {}
+
+impl<T: Copy + FromBytes + IntoBytes + Immutable> Wire for T {}
+
+/// A protocol on one queue pair. Other crates cannot use this, which seals `Endpoint`.
+///
+/// At each end the handshake calls `terms`, `agree`, `prepare` and `establish`, in that order.
+pub(crate) trait Protocol<'w>: Sized {
+    /// The same at both ends. Roles and variants belong in the terms.
+    const KIND: Kind;
+
+    /// The same as `Endpoint::Options`.
+    type Settings;
+    /// What the ends must agree on. Anyone may see it, so it holds no key.
+    type Terms: Wire;
+    /// What the peer needs in order to send. It travels over RDMA, to an admitted peer only.
+    type Keys: Wire;
+    /// What `prepare` hands to `establish`.
+    type Prepared;
+
+    /// Checks the options, and states this end's terms.
+    fn terms(options: &Self::Settings) -> Result<Self::Terms, ConnectError>;
+
+    /// Runs at both ends, so that each can show both sides of a mismatch.
+    fn agree(ours: &Self::Terms, theirs: &Self::Terms) -> Result<(), ConnectError>;
+
+    /// The domain that the connection has to join, if there is one.
+    fn domain(_options: &Self::Settings) -> Option<Domain> {
+        None
+    }
+
+    /// Sizes the queue pair. `base` has the user's route and shared queues.
+    fn queue<'q>(options: &Self::Settings, base: QueueOptions<'q>) -> QueueOptions<'q>;
+
+    /// Gets ready to receive, and sends nothing. The queue pair is connected, so its placement
+    /// order is known. An error reaches the peer as text.
+    fn prepare(
+        link: &mut Link<'w>,
+        options: &Self::Settings,
+        theirs: &Self::Terms,
+    ) -> Result<(Self::Prepared, Self::Keys), ConnectError>;
+
+    /// Finishes, with keys that have not been checked.
+    fn establish(
+        link: Link<'w>,
+        prepared: Self::Prepared,
+        theirs: &Self::Keys,
+    ) -> Result<Self, ConnectError>;
+
+    fn link(&self) -> &Link<'w>;
+
+    fn link_mut(&mut self) -> &mut Link<'w>;
+
+    /// Refuses new messages from now on and posts any that were held back. Once all are posted, it
+    /// gives the number ever sent.
+    fn finish_sending(&mut self) -> Result<Option<u64>, Disconnected>;
+}
+
+/// Reads the peer's terms, and checks that they go with `ours`.
+pub(super) fn agreed_terms<'w, P: Protocol<'w>>(
+    ours: &P::Terms,
+    their_protocol: u8,
+    theirs: &[u8],
+) -> Result<P::Terms, ConnectError> {
+    const { assert!(size_of::<P::Terms>() <= MAX_TERMS && size_of::<P::Keys>() <= MAX_TERMS) };
+    if their_protocol != P::KIND as u8 {
+        let names = [P::KIND as u8, their_protocol].map(Kind::name);
+        return Err(ConnectError::mismatch("protocol", names[0], names[1]));
+    }
+    let theirs = P::Terms::read_from_bytes(theirs).map_err(|_| {
+        ConnectError::mismatch("the size of their terms", size_of::<P::Terms>(), theirs.len())
+    })?;
+    P::agree(ours, &theirs).map(|()| theirs)
+}

@@ -1,0 +1,63 @@
+//! The handshake's blobs, carried by TCP. The socket is closed once the connection is up.
+
+mod dialer;
+mod listener;
+mod stream;
+
+pub use dialer::Dialer;
+pub(super) use dialer::connect;
+pub use listener::Listener;
+
+use super::ConnectError;
+use crate::worker::descriptor;
+use crate::{Instant, Worker};
+use alloc::format;
+use alloc::string::ToString;
+use alloc::vec::Vec;
+use core::fmt::Display;
+use core::time::Duration;
+use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::fd::RawFd;
+
+fn socket_error(call: impl Display, error: &io::Error) -> ConnectError {
+    let remedy = match error.kind() {
+        io::ErrorKind::ConnectionRefused => "; start the listener first, and check its address",
+        io::ErrorKind::AddrInUse => "; stop the program that has the port, or choose another",
+        io::ErrorKind::AddrNotAvailable => "; use one of this host's own addresses",
+        _ if error.raw_os_error() == Some(libc::EMFILE) => "; raise `ulimit -n`",
+        _ => "",
+    };
+    let detail = format!("{error}{remedy}");
+    ConnectError::Socket { call: call.to_string(), kind: error.kind(), detail }
+}
+
+/// Tries each address of a name in turn, for as long as it is the socket that fails.
+fn first_that_works<T>(
+    name: impl ToSocketAddrs,
+    mut attempt: impl FnMut(SocketAddr) -> Result<T, ConnectError>,
+) -> Result<T, ConnectError> {
+    let unresolved = |error| socket_error("resolving the address", &error);
+    let mut outcome = Err(unresolved(io::ErrorKind::NotFound.into()));
+    for address in name.to_socket_addrs().map_err(unresolved)? {
+        outcome = attempt(address);
+        if !matches!(outcome, Err(ConnectError::Socket { .. })) {
+            break;
+        }
+    }
+    outcome
+}
+
+/// One turn of a blocking call: sleeps until a socket has input or a timer is due.
+///
+/// The worker's own descriptor would not do, as it stays readable for events that are the caller's.
+fn pause(worker: &Worker, sockets: &[RawFd], deadline: Instant) {
+    // A stepped simulator's clock stands still during a sleep.
+    const LONGEST: Duration = Duration::from_millis(20);
+    worker.relax();
+    let now = worker.now();
+    worker.run_timers(now);
+    let until = worker.next_deadline().map_or(deadline, |next| next.min(deadline));
+    let mut sockets: Vec<_> = sockets.iter().copied().map(descriptor::for_input).collect();
+    descriptor::wait(&mut sockets, (until - now).min(LONGEST));
+}

@@ -1,0 +1,187 @@
+//! Devices: finding one, opening it, and asking about it.
+
+mod events;
+mod info;
+mod object;
+
+pub(crate) use events::Inbox;
+pub use info::{DataPath, DeviceInfo, Gid, GidEntry, GidType, LinkLayer, Mtu, PortInfo, PortState};
+pub(crate) use object::Object;
+
+use crate::Error;
+use crate::provider::{Provider, rdma_core};
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt;
+
+/// An open RDMA device. Clones share it, and it closes when the last thing made from it is gone.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    provider: Box<dyn Provider>,
+    process: libc::pid_t,
+    subscribers: events::Subscribers,
+    /// The private doorbell registers that their last worker left on the second half.
+    on_second_half: spin::Mutex<Vec<usize>>,
+}
+
+impl Device {
+    /// The names of the host's RDMA devices.
+    pub fn list() -> Result<Vec<String>, Error> {
+        rdma_core::list()
+    }
+
+    /// Opens the host's best device on the fastest path that it has: one with an active port before
+    /// one without, and then one with the direct path. This never picks the in-process simulator.
+    pub fn open_default() -> Result<Self, Error> {
+        Self::options().open()
+    }
+
+    /// Chooses a device or a path.
+    ///
+    /// ```no_run
+    /// use bluebell::{DataPath, Device};
+    ///
+    /// let device = Device::options().name("mlx5_1").path(DataPath::Direct).open()?;
+    /// # Ok::<(), bluebell::Error>(())
+    /// ```
+    pub fn options() -> DeviceOptions {
+        DeviceOptions::default()
+    }
+
+    pub(crate) fn from_provider(provider: Box<dyn Provider>) -> Self {
+        Self(Arc::new(Shared {
+            provider,
+            process: crate::os::process_id(),
+            subscribers: Default::default(),
+            on_second_half: Default::default(),
+        }))
+    }
+
+    /// The device's identity and limits.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.provider().description().info
+    }
+
+    /// How work reaches this device.
+    pub fn path(&self) -> DataPath {
+        self.provider().description().path
+    }
+
+    /// Why it has that path, in words.
+    pub fn path_reason(&self) -> &str {
+        &self.provider().description().path_reason
+    }
+
+    /// A port's present state. Ports are numbered from 1.
+    pub fn port(&self, port: u8) -> Result<PortInfo, Error> {
+        self.check_port(port)?;
+        self.provider().port(port)
+    }
+
+    /// The filled slots of a port's GID table, as they are now.
+    pub fn gids(&self, port: u8) -> Result<Vec<GidEntry>, Error> {
+        self.check_port(port)?;
+        self.provider().gids(port)
+    }
+
+    fn check_port(&self, port: u8) -> Result<(), Error> {
+        Error::check_range("port", port.into(), 1..=self.info().ports.into())
+    }
+
+    fn has_active_port(&self) -> bool {
+        (1..=self.info().ports)
+            .any(|port| self.port(port).is_ok_and(|port| port.state == PortState::Active))
+    }
+
+    #[inline]
+    pub(crate) fn provider(&self) -> &dyn Provider {
+        &*self.0.provider
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether this is a forked child, in which the device's objects are still the parent's.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.0.process != crate::os::process_id()
+    }
+
+    /// Whether the register's last owner would have written its second half next.
+    pub(crate) fn take_second_half(&self, register: usize) -> bool {
+        let mut registers = self.0.on_second_half.lock();
+        let index = registers.iter().position(|&address| address == register);
+        index.map(|index| registers.swap_remove(index)).is_some()
+    }
+
+    pub(crate) fn leave_on_second_half(&self, register: usize) {
+        self.0.on_second_half.lock().push(register);
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        if Arc::strong_count(&self.0) == 1 && self.is_inherited() {
+            core::mem::forget(Arc::clone(&self.0));
+        }
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Device")
+            .field("name", &self.info().name)
+            .field("path", &self.path())
+            .finish()
+    }
+}
+
+/// Which device to open, and on which path. Made by [`Device::options`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceOptions {
+    name: Option<String>,
+    path: Option<DataPath>,
+}
+
+impl DeviceOptions {
+    /// Opens the device of this name, not the best one.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// Insists on a path. [`DataPath::Direct`] forbids the fallback.
+    pub fn path(mut self, path: DataPath) -> Self {
+        self.path = Some(path);
+        self
+    }
+
+    /// Opens the device. If none opens, the error is that of the first.
+    pub fn open(&self) -> Result<Device, Error> {
+        let available = Device::list()?;
+        let open = |name: &String| rdma_core::open(name, self.path).map(Device::from_provider);
+        match &self.name {
+            Some(name) if available.contains(name) => open(name),
+            Some(name) if !available.is_empty() => {
+                Err(Error::NoSuchDevice { name: name.clone(), available })
+            }
+            _ => {
+                let opened = available.iter().map(open);
+                let best = opened.min_by_key(|device| match device {
+                    // Passing over a card for this would hide a setting that the user has to know of.
+                    Err(Error::Environment { .. }) => (0, false),
+                    Ok(device) => {
+                        (2 - u8::from(device.has_active_port()), device.path() != DataPath::Direct)
+                    }
+                    Err(_) => (3, false),
+                });
+                best.unwrap_or(Err(Error::NoDevice))
+            }
+        }
+    }
+}

@@ -1,0 +1,253 @@
+//! The errors of setting up and of posting. Work that was posted and failed has a [`Failure`].
+
+use crate::{DataPath, Failure};
+use alloc::string::String;
+use alloc::vec::Vec;
+use core::fmt;
+
+/// Why a device, or something on it, could not be set up.
+///
+/// The smaller errors of the data path convert into it, for callers that want one type behind `?`.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// libibverbs is not installed, or is too old.
+    #[error(
+        "cannot load rdma-core ({detail}); install it with `apt install libibverbs1 ibverbs-providers` \
+         or `dnf install libibverbs`"
+    )]
+    NoLibrary {
+        /// What the loader said.
+        detail: String,
+    },
+    /// The host has no RDMA device.
+    #[error(
+        "no RDMA device found; install rdma-core's providers (`apt install ibverbs-providers`) and load the \
+         card's driver, add Soft-RoCE with `rdma link add rxe0 type rxe netdev NETDEV`, or run under \
+         `bluebell sim --`"
+    )]
+    NoDevice,
+    /// The host has devices, but none of this name.
+    #[error("no RDMA device is named {name:?}; this host has {}", available.join(", "))]
+    NoSuchDevice {
+        /// The name asked for.
+        name: String,
+        /// The names that the host has.
+        available: Vec<String>,
+    },
+    /// The data path that the caller insisted on is not possible.
+    #[error("the {wanted} path is not available: {reason}")]
+    PathUnavailable {
+        /// The path asked for.
+        wanted: DataPath,
+        /// What rules it out.
+        reason: String,
+    },
+    /// An environment variable asks libmlx5 for something that the direct path cannot follow.
+    #[error("the environment variable {variable} {problem}")]
+    Environment {
+        /// Its name.
+        variable: &'static str,
+        /// What is wrong, and the remedy.
+        problem: &'static str,
+    },
+    /// The kernel refused to pin more memory.
+    #[error(
+        "{call} could not pin {bytes} more bytes: this process may lock {limit} bytes in all; raise that with \
+         `ulimit -l`, LimitMEMLOCK= in a systemd unit or `--ulimit memlock=` in Docker"
+    )]
+    LockedMemory {
+        /// The call that failed.
+        call: &'static str,
+        /// About how much it asked for.
+        bytes: usize,
+        /// The limit in force, `RLIMIT_MEMLOCK`.
+        limit: u64,
+    },
+    /// The host has too few huge pages.
+    #[error(
+        "no huge pages are free for {bytes} bytes; reserve some with `sysctl vm.nr_hugepages=N`"
+    )]
+    NoHugePages {
+        /// The size asked for.
+        bytes: usize,
+    },
+    /// A call into rdma-core or the kernel failed.
+    #[error("{call} failed: {}", Errno(*errno))]
+    Call {
+        /// The call.
+        call: &'static str,
+        /// Its `errno`.
+        errno: i32,
+    },
+    /// A size or count is outside what the device or the library allows.
+    #[error("{field} is {requested}, but must be from {min} to {max}")]
+    OutOfRange {
+        /// The option or argument.
+        field: &'static str,
+        /// The value asked for.
+        requested: u64,
+        /// The smallest value allowed.
+        min: u64,
+        /// The largest value allowed.
+        max: u64,
+    },
+    /// An option or argument does not go with the others.
+    #[error("{field} {problem}")]
+    Invalid {
+        /// The option or argument.
+        field: &'static str,
+        /// What is wrong with it.
+        problem: &'static str,
+    },
+    /// A shared completion queue cannot cover one more queue, which could then overrun it.
+    #[error(
+        "the completion queue has room for {available} more entries, but {needed} are needed; make it larger"
+    )]
+    CompletionQueueFull {
+        /// The entries that the new queue can cause.
+        needed: usize,
+        /// The entries not yet promised to another.
+        available: usize,
+    },
+    /// No port, GID or path was found for a queue pair.
+    #[error(transparent)]
+    Route(#[from] crate::route::RouteError),
+    /// Work was refused.
+    #[error(transparent)]
+    Refused(#[from] PostError),
+    /// Work failed.
+    #[error(transparent)]
+    Failed(#[from] Failure),
+}
+
+impl Error {
+    /// The error of a call that pins `bytes`, which reports a full `limit` as a lack of memory.
+    pub(crate) fn pinning(
+        call: &'static str,
+        errno: i32,
+        bytes: usize,
+        limit: Option<u64>,
+    ) -> Self {
+        match (errno, limit) {
+            // Linux `ib_umem_get` answers EPERM when the limit is zero.
+            (libc::ENOMEM, Some(limit)) | (libc::EPERM, Some(limit @ 0)) => {
+                Self::LockedMemory { call, bytes, limit }
+            }
+            _ => Self::Call { call, errno },
+        }
+    }
+
+    /// `Ok` if `requested` lies in `allowed`.
+    pub(crate) fn check_range(
+        field: &'static str,
+        requested: usize,
+        allowed: core::ops::RangeInclusive<usize>,
+    ) -> Result<(), Self> {
+        if allowed.contains(&requested) {
+            return Ok(());
+        }
+        let (min, max) = (*allowed.start() as u64, *allowed.end() as u64);
+        Err(Self::OutOfRange { field, requested: requested as u64, min, max })
+    }
+}
+
+/// An `errno` with its usual cause in a verbs call, and the remedy where there is one.
+struct Errno(i32);
+
+impl fmt::Display for Errno {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = match self.0 {
+            libc::EPERM | libc::EACCES => {
+                "permission denied; check the rights on /dev/infiniband/uverbs*"
+            }
+            libc::ENOENT | libc::ENODEV => "no such device; check that /dev/infiniband is present",
+            libc::EIO => "the device failed or was removed; see the kernel's log",
+            libc::ENOMEM | libc::EAGAIN | libc::ENOSPC => {
+                "the host or the device is out of resources"
+            }
+            libc::EFAULT => "the memory is not mapped, or not writable",
+            libc::EBUSY => "the object is still in use",
+            libc::EINVAL => "the device rejected an argument",
+            libc::EMFILE | libc::ENFILE => "too many open files; raise `ulimit -n`",
+            libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT => {
+                "the device or its driver does not support it"
+            }
+            libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH => {
+                "the peer's address did not resolve; check the route to it and the choice of GID"
+            }
+            errno => return write!(f, "errno {errno}"),
+        };
+        write!(f, "{text} (errno {})", self.0)
+    }
+}
+
+/// Why work was refused, or a range could not be formed. Nothing has reached the queue.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PostError {
+    /// The queue has no room until earlier work completes and is polled.
+    #[error("the queue is full; poll it and try again")]
+    Full,
+    /// The queue pair has not been connected.
+    #[error("the queue pair is not connected")]
+    NotConnected,
+    /// The queue pair has failed or was aborted; [`QueuePair::failure`](crate::QueuePair::failure)
+    /// has the cause.
+    #[error("the queue pair has failed")]
+    Failed,
+    /// More inline data than [`QueueLimits::max_inline`](crate::QueueLimits::max_inline).
+    #[error("the inline data is longer than the queue pair's max_inline")]
+    InlineTooLong,
+    /// A longer list than [`QueueLimits::max_segments`](crate::QueueLimits::max_segments).
+    #[error("the list has more segments than the queue's max_segments")]
+    TooManySegments,
+    /// A length, or a sum of lengths, above [`QueueLimits::max_message`](crate::QueueLimits::max_message).
+    #[error("the message is longer than the port's max_message, which is below 2 GiB")]
+    MessageTooLong,
+    /// A range that is not inside its region, span or buffer.
+    #[error("the range is outside its region")]
+    OutOfBounds,
+    /// More data than the remote span holds.
+    #[error("the data is longer than the remote span")]
+    OutOfRemoteBounds,
+    /// An atomic whose remote word is not 8-aligned.
+    #[error("an atomic's remote address must be a multiple of 8")]
+    MisalignedAtomic,
+    /// An atomic whose result would not go to exactly eight bytes in one piece.
+    #[error("an atomic's local target must be one piece of 8 bytes")]
+    AtomicLength,
+    /// An atomic on a device that has none, or a READ or atomic on a route that allows none.
+    #[error("the device or the route does not support this operation")]
+    Unsupported,
+    /// Memory that was registered in another domain than the queue's.
+    #[error("the memory belongs to another domain")]
+    WrongDomain,
+    /// The verbs provider refused work that the library had found valid.
+    #[error("the provider refused the work: {}", Errno(*.0))]
+    Provider(i32),
+}
+
+/// A refusal, with what the caller had given up handed back.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct Rejected<P, E = PostError> {
+    /// Why.
+    pub error: E,
+    /// The work's [`Buffer`](crate::Buffer) if it had one, or the memory that was to be registered.
+    pub payload: P,
+}
+
+impl<P> From<Rejected<P>> for PostError {
+    #[inline]
+    fn from(rejected: Rejected<P>) -> Self {
+        rejected.error
+    }
+}
+
+impl<P, E: Into<Error>> From<Rejected<P, E>> for Error {
+    fn from(rejected: Rejected<P, E>) -> Self {
+        rejected.error.into()
+    }
+}

@@ -1,0 +1,109 @@
+//! An RDMA driver for latency-critical engines.
+//!
+//! On a ConnectX card it builds WQEs directly in the send queue, rings them in by BlueFlame and
+//! reads completions from the card's ring. On any other RDMA device the same program runs over
+//! verbs. **It has not yet run on a card**: the direct path is held byte for byte against libmlx5,
+//! and runs on a software ConnectX.
+//!
+//! ```
+//! use bluebell::{Access, Inline, QueueOptions, op};
+//!
+//! # let simulator = bluebell::sim::Simulator::new();
+//! # let device = simulator.device()?;
+//! # /*
+//! let device = bluebell::Device::open_default()?;
+//! # */
+//! let (worker, domain) = (device.worker()?, device.domain()?);
+//! let region = domain.region(5, Access::REMOTE_WRITE)?;
+//!
+//! // A queue pair that is its own peer.
+//! let mut queue = worker.queue_pair(&domain, &QueueOptions::new())?;
+//! queue.connect(&queue.address())?;
+//!
+//! queue.post(op::write(Inline(b"hello"), region.remote()).signaled(1))?;
+//! let deadline = worker.now() + core::time::Duration::from_secs(60);
+//! let completion = loop {
+//!     match queue.poll_send() {
+//!         Some(completion) => break completion,
+//!         None if worker.now() < deadline => worker.relax(),
+//!         None => return Err("the WRITE did not complete".into()),
+//!     }
+//! };
+//! completion.result()?;
+//! assert_eq!(region.into_vec(), b"hello");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! # A tour
+//!
+//! Each layer uses only those above it in this list.
+//!
+//! 1. A [`Device`] runs one [`DataPath`]. A [`Domain`] is the unit of trust on it.
+//! 2. Memory is a [`Region`], which peers may reach and which is never a slice, or a [`Buffer`],
+//!    which is a slice and moves into the queue while work uses it.
+//! 3. A [`Worker`] is one thread's share of the device. Its [`QueuePair`]s post the operations in
+//!    [`op`], along a [`route`]. [`bulk`] splits transfers of any size.
+//! 4. [`connect`] sets connections up, keeps them alive and closes them.
+//! 5. A [`mailbox`] carries whole messages, and a [`snapshot`] the latest value, of a type declared
+//!    with [`layout!`].
+//! 6. [`rpc`] matches replies to calls, and discards the stale ones.
+//!
+//! Every layer keeps [`stats`]. Calls named `try_` or `poll` never wait, and those that do wait take a
+//! [`Deadline`]: a `Duration` or an [`Instant`].
+//!
+//! # Features
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | none | Everything that needs only `alloc` and libc. The caller supplies the [`Clock`]. |
+//! | `std` (default) | TCP set-up, the system clock and `/sys`. |
+//! | `sim` | `bluebell::sim`, a software ConnectX with chaos and faults, for your own tests. |
+//! | `cli` | The `bluebell` tool. |
+#![no_std]
+
+extern crate alloc;
+#[cfg(feature = "std")]
+extern crate std;
+
+pub mod bulk;
+pub mod connect;
+pub mod layout;
+pub mod mailbox;
+pub mod route;
+pub mod rpc;
+#[cfg(feature = "sim")]
+pub mod sim;
+pub mod snapshot;
+pub mod stats;
+
+mod deadline;
+mod device;
+mod error;
+mod failure;
+#[cfg(test)]
+mod fixtures;
+#[cfg(any(test, doctest))]
+mod manual;
+mod memory;
+mod os;
+mod provider;
+mod queue;
+mod raw;
+mod time;
+mod worker;
+
+pub use deadline::Deadline;
+pub use device::{
+    DataPath, Device, DeviceInfo, DeviceOptions, Gid, GidEntry, GidType, LinkLayer, Mtu, PortInfo,
+    PortState,
+};
+pub use error::{Error, PostError, Rejected};
+pub use failure::{Cause, Failure};
+pub use memory::{Access, Buffer, Buffers, Domain, MemoryOptions, Pool, Region, RemoteSpan, Span};
+pub use provider::Placement;
+pub use queue::{
+    Batch, Completion, CompletionQueue, Doorbell, Inline, QueueLimits, QueueOptions, QueuePair,
+    QueueStats, Received, SharedReceiveQueue, Source, Target, Ticket, op,
+};
+pub use time::{Clock, Instant};
+pub use worker::{Event, Worker};

@@ -1,0 +1,220 @@
+//! The ring that the peer writes: telling whole records from the rest, and copying them out.
+//!
+//! The peer can write here at any time, so memory is only ever copied, and a length is bounded
+//! before it is used.
+
+use alloc::boxed::Box;
+use alloc::vec;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::{Acquire, Relaxed};
+
+use bluebell_layouts::Layout;
+use bluebell_layouts::mailbox::{Framing, Header, checksum};
+use bluebell_mlx5::barrier::after_device_wrote;
+
+use super::Violation;
+use super::ring::{Cursor, Geometry, Lap, SHORT, START};
+use crate::Region;
+
+/// What lies at a cursor.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Found {
+    Nothing,
+    Part,
+    Whole { header: u64 },
+}
+
+#[derive(Debug)]
+pub(super) struct Inbox {
+    pub(super) region: Region,
+    pub(super) geometry: Geometry,
+    /// The next record to hand over. Everything before it is released.
+    pub(super) position: u64,
+    pub(super) lap: Lap,
+    /// Apart from the framing, so that the fastest mode is found by one comparison.
+    pub(super) is_stamped: bool,
+    /// In immediate mode, the records that completions have announced and nobody has taken.
+    pub(super) announced: u64,
+    epoch: u64,
+    /// In checksummed mode, the copy that `examine` verified.
+    verified: Box<[u8]>,
+}
+
+impl Inbox {
+    pub(super) fn new(region: Region, geometry: Geometry, epoch: u64) -> Self {
+        let verified = if geometry.framing == Framing::Checksummed { geometry.max_len } else { 0 };
+        let verified = vec![0; verified].into();
+        let lap = Lap::first(&geometry);
+        let is_stamped = geometry.framing == Framing::Stamped;
+        Self { region, geometry, position: 0, lap, is_stamped, announced: 0, epoch, verified }
+    }
+
+    #[inline]
+    pub(super) fn next(&self) -> Cursor {
+        self.lap.cursor(self.position, &self.geometry)
+    }
+
+    /// The 64 bytes that would hold a short record at the cursor.
+    #[inline(always)]
+    pub(super) fn window(&self) -> Option<&[AtomicU64; 8]> {
+        self.region.words().as_chunks().0.get(self.lap.window(self.position, &self.geometry))
+    }
+
+    /// Copies out the next record if it is whole and exactly fills `payload`, which holds at most
+    /// [`SHORT`] bytes, and returns its header. `None` settles nothing: ask [`Self::examine`].
+    #[inline(always)]
+    pub(super) fn copy_exact(&self, framing: Framing, payload: &mut [u8]) -> Option<u64> {
+        let (len, window) = (payload.len(), self.window()?);
+        let words = len.div_ceil(8);
+        let mut copy = [0u64; 7];
+        let fits =
+            |header| Header::lap_of(header) == self.lap.number && Header::len_of(header) == len;
+        let (header, first, skip) = match framing {
+            Framing::Stamped => (window[7].load(Acquire), 7 - words, words * 8 - len),
+            Framing::Immediate => (window[0].load(Acquire), 1, 0),
+            Framing::Checksummed => return self.copy_exact_checksummed(payload),
+        };
+        if !fits(header) {
+            return None;
+        }
+        after_device_wrote();
+        load(&window[first..first + words], &mut copy);
+        payload.copy_from_slice(&copy.bytes()[skip..skip + len]);
+        Some(header)
+    }
+
+    #[inline(always)]
+    fn copy_exact_checksummed(&self, payload: &mut [u8]) -> Option<u64> {
+        let (len, window) = (payload.len(), self.window()?);
+        let header = window[0].load(Acquire);
+        if Header::lap_of(header) != self.lap.number || Header::len_of(header) != len {
+            return None;
+        }
+        let mut copy = [0u64; 7];
+        load(window.get(2..2 + len.div_ceil(8))?, &mut copy);
+        payload.copy_from_slice(&copy.bytes()[..len]);
+        let expected = checksum(self.epoch, self.position, header, payload);
+        (window[1].load(Relaxed) == expected).then_some(header)
+    }
+
+    /// Copies the next record's window if the record is short and whole, and returns its header and
+    /// where in `copy` it starts. `None` settles nothing: ask [`Self::examine`].
+    #[inline(always)]
+    pub(super) fn copy_short(
+        &self,
+        framing: Framing,
+        copy: &mut [u8; SHORT],
+    ) -> Option<(u64, usize)> {
+        let window = self.window()?;
+        let stamped = match framing {
+            Framing::Stamped => true,
+            Framing::Immediate => false,
+            Framing::Checksummed => return None,
+        };
+        let (header, payload) =
+            if stamped { (&window[7], &window[..7]) } else { (&window[0], &window[1..]) };
+        let header = header.load(Acquire);
+        let len = Header::len_of(header);
+        if Header::lap_of(header) != self.lap.number || len > SHORT || len > self.geometry.max_len {
+            return None;
+        }
+        after_device_wrote();
+        for (bytes, word) in copy.as_chunks_mut().0.iter_mut().zip(payload) {
+            *bytes = word.load(Relaxed).to_le_bytes();
+        }
+        Some((header, if stamped { SHORT - len } else { 0 }))
+    }
+
+    /// Looks at the record that starts `at`. In immediate mode it must have been announced.
+    pub(super) fn examine(&mut self, at: Cursor) -> Result<Found, Violation> {
+        let geometry = self.geometry;
+        let header = self.word(geometry.header_at(at.offset));
+        if Header::lap_of(header) != at.lap {
+            let polled = geometry.framing != Framing::Immediate;
+            let vacant = polled && at.is_vacant(Header::lap_of(header));
+            return if vacant { Ok(Found::Nothing) } else { Err(Violation::Stamp(header)) };
+        }
+        let len = Header::len_of(header);
+        let agreed = (geometry.min_len..=geometry.max_len).contains(&len);
+        let whole = match geometry.framing {
+            // Its bytes land in any order, so a wild length may be half of a good one.
+            Framing::Checksummed => agreed && self.verify(at, header),
+            _ if !agreed => return Err(Violation::Length(len)),
+            Framing::Stamped => self.is_stamped_throughout(at, header)?,
+            Framing::Immediate => true,
+        };
+        Ok(if whole { Found::Whole { header } } else { Found::Part })
+    }
+
+    fn is_stamped_throughout(&self, at: Cursor, header: u64) -> Result<bool, Violation> {
+        let (line, footprint) =
+            (self.geometry.line, self.geometry.footprint(Header::len_of(header)));
+        // Backwards, since the last line is the likeliest to be missing.
+        for start in (line..footprint).step_by(line).rev() {
+            match self.word(at.offset + start + line - 8) {
+                stamp if stamp == header => {}
+                stamp if at.is_vacant(Header::lap_of(stamp)) => return Ok(false),
+                stamp => return Err(Violation::Stamp(stamp)),
+            }
+        }
+        after_device_wrote();
+        Ok(true)
+    }
+
+    fn verify(&mut self, at: Cursor, header: u64) -> bool {
+        let claimed = self.word(at.offset + 8);
+        let Some(copy) = self.verified.get_mut(..Header::len_of(header)) else { return false };
+        self.region.read(at.offset + 16, copy).is_ok()
+            && checksum(self.epoch, at.position, header, copy) == claimed
+    }
+
+    /// Copies the next record, which `examine` has just found whole, into `payload` of its length.
+    pub(super) fn copy(&self, mut payload: &mut [u8]) -> Result<(), Violation> {
+        let (len, offset) = (payload.len(), self.next().offset);
+        let copied = match self.geometry.framing {
+            Framing::Immediate => self.region.read(offset + 8, payload).ok(),
+            Framing::Checksummed => {
+                self.verified.get(..len).map(|copy| payload.copy_from_slice(copy))
+            }
+            Framing::Stamped => self.geometry.pieces(len).try_for_each(|(start, len)| {
+                self.region.read(offset + start, payload.split_off_mut(..len)?).ok()
+            }),
+        };
+        copied.ok_or(Violation::Length(len))
+    }
+
+    /// Clears whatever the next record, of `slots` slots, would leave where a later lap polls.
+    pub(super) fn scrub(&self, slots: usize) {
+        let Geometry { framing, stride, end, .. } = self.geometry;
+        let stop = self.next().offset + slots * stride;
+        let inside = match framing {
+            Framing::Immediate => return,
+            // Stamps in the overflow area are not rewritten every lap, so they would grow old.
+            Framing::Stamped => end..stop,
+            // Payload lies where a later lap's header may.
+            Framing::Checksummed => self.next().offset + stride..stop.min(end),
+        };
+        let skipped = START..START + stop.saturating_sub(end);
+        for slot in inside.step_by(stride).chain(skipped.step_by(stride)) {
+            if let Some(word) = self.region.words().get(self.geometry.header_at(slot) / 8) {
+                word.store(0, Relaxed);
+            }
+        }
+    }
+
+    /// The word in which credit arrives when it travels alone.
+    pub(super) fn credit_word(&self) -> u64 {
+        self.word(0)
+    }
+
+    fn word(&self, offset: usize) -> u64 {
+        self.region.words().get(offset / 8).map_or(0, |word| word.load(Acquire))
+    }
+}
+
+#[inline(always)]
+fn load(words: &[AtomicU64], copy: &mut [u64; 7]) {
+    for (copy, word) in copy.iter_mut().zip(words) {
+        *copy = word.load(Relaxed);
+    }
+}

@@ -1,0 +1,35 @@
+//! Mailboxes: rings of messages that one WRITE fills, and that hand over only whole messages.
+//!
+//! - [`Mailbox`] carries one [layout](mod@crate::layout) in each direction.
+//! - [`Records`] carries byte strings of varying length.
+//! - [`FanIn`] receives from many of either, fairly.
+//!
+//! They connect like any [`Endpoint`](crate::connect::Endpoint). [`Arrival`] chooses how a receiver
+//! learns that a message is whole.
+
+mod channel;
+mod credit;
+mod endpoint;
+mod error;
+mod fan_in;
+mod inbox;
+mod options;
+mod outbox;
+mod receive;
+mod records;
+mod ring;
+mod send;
+mod short;
+mod stats;
+mod terms;
+#[cfg(all(test, feature = "sim"))]
+mod tests;
+mod typed;
+
+pub use error::{MailboxError, Violation};
+pub use fan_in::{FanIn, Member, PeerError, PeerId};
+pub use options::{Arrival, MailboxOptions};
+pub use records::Records;
+pub(crate) use short::ShortRecord;
+pub use stats::MailboxStats;
+pub use typed::Mailbox;

@@ -1,0 +1,195 @@
+//! The shape of a ring, and a place in it. Both ends work these out in the same way.
+//!
+//! A record is never split at the ring's end. One that starts near the end runs on into an overflow
+//! area, and the slots that it would have taken at the start are skipped.
+
+use bluebell_layouts::Layout;
+use bluebell_layouts::mailbox::{Control, Framing, next_lap};
+
+/// The longest payload that shares 64 bytes with its header.
+pub(super) const SHORT: usize = 56;
+
+/// The bytes that hold a short record and its header. A slot is a whole number of them.
+pub(super) const WINDOW: usize = 64;
+
+/// Counts of slots travel in 24 bits, and a stale one must not look like a new one.
+pub(super) const MAX_SLOTS: usize = 1 << 20;
+
+/// Each announced record takes a receive, so large rings of them get larger slots instead of more.
+const MAX_ANNOUNCED_SLOTS: usize = 4096;
+
+const MAX_ROUNDED_RECEIVES: u64 = 256;
+
+/// Where the first slot lies in a side's memory.
+pub(super) const START: usize = size_of::<Control>();
+
+/// What travels in one direction.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Cargo {
+    Typed { size: usize, line: usize, slot: Option<usize>, slots: usize },
+    Records { max_len: usize, line: usize, ring_bytes: usize },
+}
+
+impl Cargo {
+    pub(super) fn typed<T: Layout>(slots: usize) -> Self {
+        Self::Typed { size: size_of::<T>(), line: T::LINE, slot: T::SLOT, slots }
+    }
+
+    pub(super) fn geometry(self, framing: Framing) -> Geometry {
+        let (line, stride, slots, min_len, max_len) = match self {
+            Self::Typed { size, line, slot, slots } => {
+                (line, slot.unwrap_or(framing.footprint(size, line)), slots, size, size)
+            }
+            Self::Records { max_len, line, ring_bytes } => {
+                let stride = match framing {
+                    Framing::Immediate => (ring_bytes / line).div_ceil(MAX_ANNOUNCED_SLOTS) * line,
+                    _ => line,
+                };
+                (line, stride, ring_bytes / stride, 0, max_len)
+            }
+        };
+        let window = if framing == Framing::Stamped { line - WINDOW } else { 0 };
+        let (slots, end) = (slots as u64, START + slots * stride);
+        let windows = stride / WINDOW;
+        Geometry { framing, line, window, stride, windows, slots, end, min_len, max_len }
+    }
+}
+
+/// The measurements of one ring.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Geometry {
+    pub(super) framing: Framing,
+    pub(super) line: usize,
+    /// Where in a slot the 64 bytes that hold a short record begin.
+    pub(super) window: usize,
+    /// From one slot to the next.
+    pub(super) stride: usize,
+    /// The same, in windows.
+    pub(super) windows: usize,
+    pub(super) slots: u64,
+    /// Where the overflow area begins.
+    pub(super) end: usize,
+    pub(super) min_len: usize,
+    pub(super) max_len: usize,
+}
+
+impl Geometry {
+    /// The bytes of whole lines that a payload of `len` bytes takes.
+    pub(super) fn footprint(&self, len: usize) -> usize {
+        self.framing.footprint(len, self.line)
+    }
+
+    pub(super) fn slots_for(&self, len: usize) -> usize {
+        self.footprint(len).div_ceil(self.stride)
+    }
+
+    /// The control block, the ring and the overflow area.
+    pub(super) fn memory(&self) -> usize {
+        self.end + (self.slots_for(self.max_len) - 1) * self.stride
+    }
+
+    /// The receiver reports its credit once it owes this much.
+    pub(super) fn credit_step(&self) -> u64 {
+        self.slots.div_ceil(4)
+    }
+
+    /// The most completions that can be waiting in immediate mode. Credit goes alone at most four
+    /// times a lap, and a sender collects it at least once a lap.
+    pub(super) fn receives(&self) -> u64 {
+        let needed = self.slots + 8;
+        // With a power of two, each new receive takes the place of the one that has just ended, which
+        // is in the cache. Large rings would pay too much for that in completion queue entries.
+        if needed <= MAX_ROUNDED_RECEIVES { needed.next_power_of_two() } else { needed }
+    }
+
+    /// Whether the longest record fits beside the most credit that a receiver may keep back.
+    pub(super) fn cannot_deadlock(&self) -> bool {
+        self.slots_for(self.max_len) as u64 + self.credit_step() <= self.slots + 1
+    }
+
+    /// Where the header of a record at `offset` is polled.
+    pub(super) fn header_at(&self, offset: usize) -> usize {
+        if self.framing == Framing::Stamped { offset + self.line - 8 } else { offset }
+    }
+
+    /// The pieces of a stamped payload, each as an offset from the record's start and a length. A
+    /// stamp follows each piece.
+    pub(super) fn pieces(&self, len: usize) -> impl Iterator<Item = (usize, usize)> + use<> {
+        let (line, room) = (self.line, self.line - 8);
+        let lines = self.footprint(len) / line;
+        let unused = lines * room - len;
+        let whole = (1..lines).map(move |index| (index * line, room));
+        core::iter::once((unused, room - unused)).chain(whole)
+    }
+}
+
+/// The start of a record.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Cursor {
+    /// Slots since the connection began. It does not wrap.
+    pub(super) position: u64,
+    /// Bytes from the start of the memory.
+    pub(super) offset: usize,
+    pub(super) lap: u8,
+}
+
+impl Cursor {
+    pub(super) const FIRST: Self = Self { position: 0, offset: START, lap: 1 };
+
+    #[inline]
+    pub(super) fn advance(&mut self, slots: usize, geometry: &Geometry) {
+        self.position += slots as u64;
+        self.offset += slots * geometry.stride;
+        if self.offset >= geometry.end {
+            self.offset -= geometry.end - START;
+            self.lap = next_lap(self.lap);
+        }
+    }
+
+    /// Whether `lap` is what an unwritten slot may hold: nothing, or the lap before.
+    pub(super) fn is_vacant(&self, lap: u8) -> bool {
+        lap == 0 || next_lap(lap) == self.lap
+    }
+}
+
+/// One lap of a ring. Within it a position says everything, so that is all a short record updates.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lap {
+    /// The first position of the next lap.
+    pub(super) ends: u64,
+    pub(super) number: u8,
+    /// Where the window of position zero would be if this lap reached back to it, in windows. It wraps.
+    origin: usize,
+}
+
+impl Lap {
+    pub(super) fn first(geometry: &Geometry) -> Self {
+        Self {
+            ends: geometry.slots,
+            number: Cursor::FIRST.lap,
+            origin: (START + geometry.window) / WINDOW,
+        }
+    }
+
+    /// Moves on to the lap that holds `position`.
+    #[inline]
+    pub(super) fn reach(&mut self, position: u64, geometry: &Geometry) {
+        while position >= self.ends {
+            self.ends += geometry.slots;
+            self.number = next_lap(self.number);
+            self.origin = self.origin.wrapping_sub((geometry.end - START) / WINDOW);
+        }
+    }
+
+    /// Which window of the memory holds a short record at `position`, which is in this lap.
+    #[inline(always)]
+    pub(super) fn window(&self, position: u64, geometry: &Geometry) -> usize {
+        (position as usize).wrapping_mul(geometry.windows).wrapping_add(self.origin)
+    }
+
+    #[inline]
+    pub(super) fn cursor(&self, position: u64, geometry: &Geometry) -> Cursor {
+        let offset = self.window(position, geometry) * WINDOW - geometry.window;
+        Cursor { position, offset, lap: self.number }
+    }
+}

@@ -1,0 +1,229 @@
+//! Sending. A short record is framed on the stack and goes inline; others go by way of the mirror.
+
+use core::ops::Range;
+
+use bluebell_layouts::mailbox::{Framing, checksum};
+
+use super::MailboxError;
+use super::channel::Channel;
+use super::ring::{Cursor, SHORT};
+use crate::{Inline, RemoteSpan, op};
+
+/// The most inline bytes of a WRITE whose WQE fits a 256-byte BlueFlame half.
+pub(super) const MAX_INLINE: usize = 220;
+
+/// Records that lie end to end in the ring, and so travel in one WRITE.
+#[derive(Clone, Debug)]
+struct Run {
+    bytes: Range<usize>,
+    records: u32,
+    payload: usize,
+    /// Where the record after them goes.
+    next: Cursor,
+}
+
+impl Channel<'_> {
+    /// Sends `head` and `body` as one record, whose length the caller has checked.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn send(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
+        let len = head.len() + body.len();
+        if len > SHORT {
+            return self.send_long([head, body]);
+        }
+        loop {
+            let outbox = &self.outbox;
+            let (position, credit) = (outbox.position, self.inbox.position);
+            let header = outbox.gated_header(len, credit);
+            if position < outbox.gates.stamped {
+                let to = outbox.gated_target(SHORT - len, len + 8);
+                self.post_short([head, body, &header], to, false)?;
+            } else if position < outbox.gates.immediate {
+                let to = outbox.gated_target(0, len + 8);
+                self.post_short([&header, head, body], to, true)?;
+            } else if position < outbox.gates.checksummed {
+                if len > SHORT - 8 {
+                    break;
+                }
+                let (mut frame, word) = ([0; 64], u64::from_le_bytes(header));
+                let payload = join(&mut frame, [head, body, &[]]);
+                let checksum = checksum(outbox.epoch, position, word, payload);
+                let to = outbox.gated_target(0, len + 16);
+                self.post_short([&header, &checksum.to_le_bytes(), payload], to, false)?;
+            } else if self.open_gates()? {
+                continue;
+            } else {
+                break;
+            }
+            self.outbox.position = position + 1;
+            self.count_sent(1, len, credit);
+            return Ok(());
+        }
+        // A copy, so that the parts need not be in memory on the paths above.
+        self.send_long([join(&mut [0; 64], [head, body, &[]]), &[]])
+    }
+
+    /// Finds room for a short record. False if it cannot go inline.
+    #[cold]
+    #[inline(never)]
+    fn open_gates(&mut self) -> Result<bool, MailboxError> {
+        self.reserve(1)?;
+        Ok(self.outbox.open_gates())
+    }
+
+    /// WRITEs `parts` inline. End to end they fill `to`, which is at most 64 bytes.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn post_short(
+        &mut self,
+        parts: [&[u8]; 3],
+        to: RemoteSpan,
+        announce: bool,
+    ) -> Result<(), MailboxError> {
+        let (mut frame, queue) = ([0; 64], &mut self.link.queue);
+        let work = op::write(Inline(join(&mut frame, parts)), to);
+        if if announce { queue.post_at_once(work.immediate(1)) } else { queue.post_at_once(work) } {
+            return Ok(());
+        }
+        // A second frame, so that the first is never lent to code that is out of line.
+        let mut frame = [0; 64];
+        let work = op::write(Inline(join(&mut frame, parts)), to);
+        let posted = if announce { queue.post(work.immediate(1)) } else { queue.post(work) };
+        match posted {
+            Ok(_) => Ok(()),
+            Err(rejected) => Err(self.refused(rejected.error)),
+        }
+    }
+
+    #[inline(never)]
+    fn send_long(&mut self, parts: [&[u8]; 2]) -> Result<(), MailboxError> {
+        self.reserve(self.outbox.geometry.slots_for(parts[0].len() + parts[1].len()))?;
+        let start = self.outbox.next();
+        let run = self.stage(start, &mut [parts].into_iter().peekable());
+        self.post(&run)
+    }
+
+    /// Sends as many of `records` as there is room for, with one doorbell, and says how many. The
+    /// caller has checked their lengths.
+    pub(super) fn send_batch<'a>(
+        &mut self,
+        records: impl Iterator<Item = &'a [u8]> + Clone,
+    ) -> Result<usize, MailboxError> {
+        let geometry = self.outbox.geometry;
+        let needs = records.clone().map(|record| geometry.slots_for(record.len()));
+        match self.reserve(needs.take(geometry.slots as usize).sum()) {
+            Ok(()) | Err(MailboxError::Full) => {}
+            Err(error) => return Err(error),
+        }
+        let mut records = records.map(|record| [record, &[][..]]).peekable();
+        if records.peek().is_none() {
+            return Ok(0);
+        }
+        let before = self.counters.sent.get();
+        let start = self.outbox.next();
+        let first = self.stage(start, &mut records);
+        // The rest begin a new lap, and there is never credit for a third.
+        let second = self.stage(first.next, &mut records);
+        match (first.records, second.records) {
+            (0, _) => return Err(MailboxError::Full),
+            (_, 0) => self.post(&first)?,
+            _ => self.post_together([first, second])?,
+        }
+        let sent = self.counters.sent.get() - before;
+        self.counters.batches.add(1);
+        self.counters.batched.add(sent);
+        Ok(sent as usize)
+    }
+
+    /// Frames records from `start` until the credit or the lap runs out.
+    fn stage<'a>(
+        &mut self,
+        start: Cursor,
+        records: &mut core::iter::Peekable<impl Iterator<Item = [&'a [u8]; 2]>>,
+    ) -> Run {
+        let outbox = &mut self.outbox;
+        let mut run = Run { bytes: 0..0, records: 0, payload: 0, next: start };
+        while let Some(&parts) = records.peek()
+            && let len = parts[0].len() + parts[1].len()
+            && let slots = outbox.geometry.slots_for(len)
+            && run.next.position + slots as u64 <= outbox.limit()
+            && run.next.lap == start.lap
+            && let Some(bytes) = outbox.stage(run.next, self.inbox.position, parts)
+        {
+            run.bytes = if run.records == 0 { bytes } else { run.bytes.start..bytes.end };
+            run.records += 1;
+            run.payload += len;
+            run.next.advance(slots, &outbox.geometry);
+            records.next();
+        }
+        run
+    }
+
+    fn post(&mut self, run: &Run) -> Result<(), MailboxError> {
+        let (outbox, queue) = (&self.outbox, &mut self.link.queue);
+        let announce = outbox.geometry.framing == Framing::Immediate;
+        let (start, len) = (run.bytes.start, run.bytes.len());
+        let (from, to) = (outbox.staged.slice(start, len)?, outbox.target(start, len));
+        let mut frame = [0; MAX_INLINE];
+        let refusal = if let Some(frame) = frame.get_mut(..len).filter(|_| len <= outbox.max_inline)
+        {
+            outbox.staging.read(start, frame)?;
+            let work = op::write(Inline(frame), to);
+            let posted =
+                if announce { queue.post(work.immediate(run.records)) } else { queue.post(work) };
+            posted.err().map(|rejected| rejected.error)
+        } else {
+            let work = op::write(from, to);
+            let posted =
+                if announce { queue.post(work.immediate(run.records)) } else { queue.post(work) };
+            posted.err().map(|rejected| rejected.error)
+        };
+        if let Some(error) = refusal {
+            return Err(self.refused(error));
+        }
+        self.commit(run);
+        Ok(())
+    }
+
+    /// Posts both runs under one doorbell, or the first alone if the queue has room for no more.
+    fn post_together(&mut self, runs: [Run; 2]) -> Result<(), MailboxError> {
+        let outbox = &self.outbox;
+        let announce = outbox.geometry.framing == Framing::Immediate;
+        let mut pushed = 0;
+        let outcome = self.link.queue.batch(|batch| {
+            for run in &runs {
+                let (start, len) = (run.bytes.start, run.bytes.len());
+                let work = op::write(outbox.staged.slice(start, len)?, outbox.target(start, len));
+                if announce { batch.push(work.immediate(run.records)) } else { batch.push(work) }?;
+                pushed += 1;
+            }
+            Ok(())
+        });
+        runs.iter().take(pushed).for_each(|run| self.commit(run));
+        match outcome {
+            Err(error) if pushed == 0 => Err(self.refused(error)),
+            _ => Ok(()),
+        }
+    }
+
+    fn commit(&mut self, run: &Run) {
+        self.outbox.position = run.next.position;
+        self.count_sent(run.records.into(), run.payload, self.inbox.position);
+    }
+
+    #[inline(always)]
+    pub(super) fn count_sent(&mut self, records: u64, payload: usize, credit: u64) {
+        self.ledger.reported = credit;
+        self.counters.sent.add(records);
+        self.counters.sent_bytes.add(payload as u64);
+        self.link.tick();
+    }
+}
+
+/// Puts `parts`, which come to at most 64 bytes, end to end in `frame`.
+#[inline(always)]
+fn join<'f>(frame: &'f mut [u8; 64], [first, second, third]: [&[u8]; 3]) -> &'f [u8] {
+    let third_at = first.len() + second.len();
+    frame[..first.len()].copy_from_slice(first);
+    frame[first.len()..third_at].copy_from_slice(second);
+    frame[third_at..][..third.len()].copy_from_slice(third);
+    &frame[..third_at + third.len()]
+}

@@ -1,0 +1,119 @@
+//! Mailboxes of one layout each way.
+
+use core::fmt;
+use core::marker::PhantomData;
+
+use bluebell_layouts::Layout;
+use bluebell_layouts::mailbox::{MailboxKeys, MailboxTerms};
+
+use super::channel::Channel;
+use super::ring::Cargo;
+use super::{Arrival, MailboxError, MailboxOptions, endpoint, terms};
+use crate::connect::{ConnectError, Endpoint, Link, Protocol};
+use crate::{Deadline, QueueOptions};
+
+/// One end of a connection that sends `S` and receives `R`: whole, in order and once each.
+///
+/// Use `()` for a direction that carries nothing.
+///
+/// ```
+/// use bluebell::{connect, mailbox::Mailbox};
+/// use std::time::Duration;
+///
+/// bluebell::layout! {
+///     struct Order { id: u64, price: i64 }
+///     struct Fill { order: u64, quantity: u64 }
+/// }
+///
+/// # let worker = bluebell::sim::Simulator::new().device()?.worker()?;
+/// // Between hosts, these come from `Endpoint::connect` and `Listener::accept`.
+/// let (mut trader, mut gateway): (Mailbox<Order, Fill>, Mailbox<Fill, Order>) =
+///     connect::pair(&worker, &worker)?;
+///
+/// trader.try_send(&Order { id: 1, price: 995 })?;
+/// let order = gateway.recv(Duration::from_secs(60))?;
+/// gateway.try_send(&Fill { order: order.id, quantity: 10 })?;
+/// assert_eq!(trader.recv(Duration::from_secs(60))?, Fill { order: 1, quantity: 10 });
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Mailbox<'w, S, R = S> {
+    pub(super) channel: Channel<'w>,
+    layouts: PhantomData<fn(S) -> R>,
+}
+
+impl<'w, S: Layout, R: Layout> Mailbox<'w, S, R> {
+    /// Sends `message`, or fails with [`MailboxError::Full`].
+    ///
+    /// Success means that the device has the message, not that the peer has read it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn try_send(&mut self, message: &S) -> Result<(), MailboxError> {
+        self.channel.send(message.bytes(), &[])
+    }
+
+    /// Sends as many of `messages` as there is room for, and returns how many, or fails with
+    /// [`MailboxError::Full`] if there is room for none.
+    ///
+    /// They take one doorbell and one WRITE, or two WRITEs where they cross the ring's end.
+    pub fn try_send_batch(&mut self, messages: &[S]) -> Result<usize, MailboxError> {
+        self.channel.send_batch(messages.iter().map(S::bytes))
+    }
+
+    /// Takes the next message, if all of it has arrived.
+    ///
+    /// # Errors
+    ///
+    /// [`MailboxError::Disconnected`] once the connection has ended, which after a close is when
+    /// everything has been received. [`MailboxError::Protocol`] if the peer wrote nonsense.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn try_recv(&mut self) -> Result<Option<R>, MailboxError> {
+        self.channel.receive_typed()
+    }
+
+    /// Sends `message`, waiting for room until `deadline`.
+    ///
+    /// # Errors
+    ///
+    /// As [`try_send`](Self::try_send), with [`MailboxError::TimedOut`] in place of `Full`.
+    pub fn send(&mut self, message: &S, deadline: impl Into<Deadline>) -> Result<(), MailboxError> {
+        let deadline = deadline.into().on(self.channel.link.worker());
+        self.channel.wait(deadline, |channel| channel.send(message.bytes(), &[]).map(Some))
+    }
+
+    /// Takes the next message, waiting for it until `deadline`.
+    ///
+    /// # Errors
+    ///
+    /// As [`try_recv`](Self::try_recv), or [`MailboxError::TimedOut`], which leaves the mailbox usable.
+    pub fn recv(&mut self, deadline: impl Into<Deadline>) -> Result<R, MailboxError> {
+        let deadline = deadline.into().on(self.channel.link.worker());
+        self.channel.wait(deadline, Channel::receive_typed)
+    }
+
+    endpoint::common_methods!();
+
+    fn cargo(options: &MailboxOptions) -> [Cargo; 2] {
+        [Cargo::typed::<S>(options.slots), Cargo::typed::<R>(options.slots)]
+    }
+
+    fn over(channel: Channel<'w>) -> Self {
+        Self { channel, layouts: PhantomData }
+    }
+}
+
+impl<'w, S: Layout, R: Layout> Endpoint<'w> for Mailbox<'w, S, R> {
+    type Options = MailboxOptions;
+}
+
+impl<'w, S: Layout, R: Layout> Protocol<'w> for Mailbox<'w, S, R> {
+    endpoint::common_protocol!();
+
+    fn terms(options: &MailboxOptions) -> Result<MailboxTerms, ConnectError> {
+        terms::typed::<S, R>(options)
+    }
+}
+
+impl<S, R> fmt::Debug for Mailbox<'_, S, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.channel.describe("Mailbox", f)
+    }
+}

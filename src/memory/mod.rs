@@ -1,0 +1,26 @@
+//! Memory that the device can reach, in two kinds.
+//!
+//! A [`Region`] may be written by a peer at any time, so it is reached only by copying or by
+//! atomics. A [`Buffer`] is an ordinary slice, so no peer has a key to it and it moves into a queue
+//! while work uses it. No address is ever a region's while a [`Span`] of it can be posted and then a
+//! buffer's; that is why spans can be `Copy` and carry no lifetime.
+
+mod access;
+mod buffer;
+mod domain;
+mod pages;
+mod pool;
+mod region;
+mod registered;
+mod span;
+mod span_bytes;
+
+pub use access::Access;
+pub use buffer::{Buffer, Buffers};
+pub(crate) use buffer::{BufferChain, BufferQueue};
+pub use domain::Domain;
+pub(crate) use domain::DomainId;
+pub use pages::MemoryOptions;
+pub use pool::Pool;
+pub use region::Region;
+pub use span::{RemoteSpan, Span};

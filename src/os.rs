@@ -1,0 +1,23 @@
+//! The few things that the core asks of the operating system outside rdma-core.
+#![allow(unsafe_code)]
+
+pub(crate) fn process_id() -> libc::pid_t {
+    // SAFETY: `getpid` has no preconditions.
+    unsafe { libc::getpid() }
+}
+
+/// The calling thread's `errno`.
+pub(crate) fn errno() -> i32 {
+    // SAFETY: libc returns a valid pointer to the calling thread's own variable.
+    unsafe { *libc::__errno_location() }
+}
+
+pub(crate) fn page_size() -> usize {
+    // SAFETY: `sysconf` has no preconditions.
+    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
+}
+
+/// The error of a call that has just failed and set `errno`.
+pub(crate) fn failed(call: &'static str) -> crate::Error {
+    crate::Error::Call { call, errno: errno() }
+}

@@ -1,0 +1,261 @@
+//! The set-up interface to a device, which rdma-core and the in-process simulator both implement.
+//!
+//! Nothing here is on the data path. A provider creates objects, and says where their rings are
+//! (direct path) or what their verbs handles are (verbs path); the queues do the rest.
+#![allow(unsafe_code)]
+
+pub(crate) mod rdma_core;
+
+use crate::{Access, Clock, DataPath, DeviceInfo, Error, Gid, GidEntry, Mtu, PortInfo};
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+use bluebell_mlx5::{CompletionRing, ReceiveRing, SendRing, SharedReceiveRing};
+use bluebell_sys as sys;
+use core::ffi::c_int;
+use core::ptr::NonNull;
+
+/// An object that a provider created. What the number means is the provider's business.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Handle {
+    pub kind: Kind,
+    pub raw: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Domain,
+    ThreadDomain,
+    Memory,
+    Channel,
+    CompletionQueue,
+    SharedReceiveQueue,
+    QueuePair,
+}
+
+/// What is settled when a device is opened.
+#[derive(Debug)]
+pub(crate) struct Description {
+    pub info: DeviceInfo,
+    pub path: DataPath,
+    /// Why that path, as a phrase: "the device is not an mlx5".
+    pub path_reason: String,
+    pub blueflame: BlueFlamePolicy,
+}
+
+/// Which lone WQEs may go by BlueFlame (`qp.c`, `post_send_db`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BlueFlamePolicy {
+    Always,
+    /// `MLX5_POST_SEND_PREFER_BF=0`.
+    InlineOnly,
+    /// `MLX5_SHUT_UP_BF`.
+    Never,
+}
+
+#[derive(Debug)]
+pub(crate) struct Registration {
+    pub handle: Handle,
+    pub local_key: u32,
+    pub remote_key: u32,
+}
+
+/// A queue's data path. Every queue of a device is on the device's path.
+#[derive(Debug)]
+pub(crate) enum Queue<D, V> {
+    Direct(D),
+    Verbs(NonNull<V>),
+}
+
+#[derive(Debug)]
+pub(crate) struct QueuePairRequest {
+    pub domain: Handle,
+    pub thread_domain: Option<Handle>,
+    pub send_cq: Handle,
+    pub receive_cq: Handle,
+    pub shared_receives: Option<Handle>,
+    pub port: u8,
+    pub send_depth: usize,
+    /// Zero with `shared_receives`, and at least one without.
+    pub receive_depth: usize,
+    /// For sends and for receives; at least one.
+    pub max_segments: usize,
+    pub max_inline: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct CreatedQueuePair {
+    pub handle: Handle,
+    pub number: u32,
+    pub queue: Queue<DirectQueuePair, sys::ibv_qp>,
+}
+
+/// The rings of a new queue pair. Nothing is scattered to its CQEs, and it has no signatures.
+#[derive(Debug)]
+pub(crate) struct DirectQueuePair {
+    /// Holds at least `send_depth` of the largest WQEs that the request allows.
+    pub send: SendRing,
+    /// `None` with a shared receive queue.
+    pub receive: Option<ReceiveRing>,
+    /// `bf.reg`: the same for every queue pair of a thread domain, and mapped until the device closes.
+    pub register: NonNull<u8>,
+    /// `bf.size`.
+    pub half_bytes: usize,
+}
+
+/// Everything that takes a queue pair from INIT through RTR to RTS, in the encodings of `ibv_qp_attr`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    pub port: u8,
+    pub mtu: Mtu,
+    pub peer_qpn: u32,
+    pub peer_lid: u16,
+    /// Needed on RoCE, and between InfiniBand subnets.
+    pub global: Option<GlobalRoute>,
+    pub service_level: u8,
+    pub send_psn: u32,
+    pub receive_psn: u32,
+    /// `max_rd_atomic`.
+    pub initiator_depth: u8,
+    /// `max_dest_rd_atomic`.
+    pub responder_depth: u8,
+    pub timeout: u8,
+    pub retries: u8,
+    pub rnr_retries: u8,
+    pub rnr_timer: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct GlobalRoute {
+    pub peer_gid: Gid,
+    pub gid_index: u8,
+    pub traffic_class: u8,
+    pub flow_label: u32,
+    pub hop_limit: u8,
+}
+
+/// The order in which a device promises to place the bytes of one incoming WRITE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Placement {
+    /// No promise.
+    Unordered,
+    /// Ascending within each aligned block of 128 bytes; the blocks in any order.
+    Within128Bytes,
+    /// Ascending throughout.
+    WholeMessage,
+}
+
+/// An asynchronous event, already acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum AsyncEvent {
+    PortActive {
+        port: u8,
+    },
+    PortDown {
+        port: u8,
+    },
+    /// The GID table or the LID changed.
+    AddressChanged {
+        port: u8,
+    },
+    /// `IBV_EVENT_QP_FATAL`, `_QP_REQ_ERR` or `_QP_ACCESS_ERR`.
+    QueuePairFailed {
+        qpn: u32,
+    },
+    DeviceFailed,
+}
+
+/// An open device.
+///
+/// The rings and verbs handles that it returns stay valid until their object is destroyed. Callers
+/// pass only live handles of the right kind that this provider made, and destroy an object before
+/// anything that it was made from.
+pub(crate) trait Provider: Send + Sync + 'static {
+    fn description(&self) -> &Description;
+
+    fn port(&self, port: u8) -> Result<PortInfo, Error>;
+
+    /// The filled slots of the port's table, read afresh.
+    fn gids(&self, port: u8) -> Result<Vec<GidEntry>, Error>;
+
+    fn create_domain(&self) -> Result<Handle, Error>;
+
+    /// A private doorbell register, or `None` if the device has none, or none left.
+    fn create_thread_domain(&self) -> Result<Option<Handle>, Error>;
+
+    /// Registers memory, always with local write access. Its address is also its iova.
+    ///
+    /// # Safety
+    ///
+    /// The range stays mapped until the registration is destroyed, and it is sound for the device
+    /// to read and write it as `access` and posted work allow.
+    unsafe fn register(
+        &self,
+        domain: Handle,
+        memory: NonNull<[u8]>,
+        access: Access,
+        relaxed_ordering: bool,
+    ) -> Result<Registration, Error>;
+
+    /// A completion channel and its descriptor, which does not block and is readable while an
+    /// event waits.
+    fn create_channel(&self) -> Result<(Handle, c_int), Error>;
+
+    /// Takes and acknowledges one waiting event, and names the completion queue that raised it.
+    fn next_completion_event(&self, channel: Handle) -> Option<Handle>;
+
+    /// A completion queue that holds at least `entries`.
+    fn create_completion_queue(
+        &self,
+        entries: usize,
+        channel: Handle,
+    ) -> Result<(Handle, Queue<CompletionRing, sys::ibv_cq>), Error>;
+
+    /// A shared receive queue that takes at least `depth` receives.
+    fn create_shared_receive_queue(
+        &self,
+        domain: Handle,
+        depth: usize,
+        max_segments: usize,
+    ) -> Result<(Handle, Queue<SharedReceiveRing, sys::ibv_srq>), Error>;
+
+    /// An RC queue pair in INIT that allows every remote operation the device has; regions decide
+    /// what a peer reaches. It has at least what was asked for. If `max_inline` is too large the
+    /// error is `Call` with EINVAL, and the caller tries less.
+    fn create_queue_pair(&self, request: &QueuePairRequest) -> Result<CreatedQueuePair, Error>;
+
+    fn connect(&self, queue_pair: Handle, route: &Route) -> Result<(), Error>;
+
+    /// Moves a queue pair to ERR, which flushes its work.
+    fn stop(&self, queue_pair: Handle) -> Result<(), Error>;
+
+    /// Moves a queue pair to RESET. The device has then let go of its work, without completing it.
+    fn reset(&self, queue_pair: Handle) -> Result<(), Error>;
+
+    /// What the device promises for WRITEs that land through this connected queue pair.
+    fn placement(&self, queue_pair: Handle) -> Placement;
+
+    /// On failure the object is still live, and the caller leaks whatever it can reach.
+    fn destroy(&self, object: Handle) -> Result<(), Error>;
+
+    /// A descriptor that does not block, and is readable while an asynchronous event waits.
+    fn event_descriptor(&self) -> c_int;
+
+    fn next_event(&self) -> Option<AsyncEvent>;
+
+    /// The libibverbs object behind a handle, or with `None` the context. Null in the simulator.
+    fn verbs_object(&self, _object: Option<Handle>) -> *mut core::ffi::c_void {
+        core::ptr::null_mut()
+    }
+
+    /// One turn of a wait loop. A software device needs the CPU, or a step, to get anywhere.
+    fn relax(&self) {
+        core::hint::spin_loop();
+    }
+
+    /// The device's own idea of time, which only a stepped simulator has.
+    fn clock(&self) -> Option<Box<dyn Clock>> {
+        None
+    }
+}

@@ -1,0 +1,41 @@
+//! libibverbs' ways of reporting failure, turned into errors.
+
+use crate::{Error, os};
+use core::ffi::c_int;
+use core::ptr::NonNull;
+
+/// For a call that returns an object, or null and sets `errno`.
+pub(super) fn created<T>(call: &'static str, object: *mut T) -> Result<NonNull<T>, Error> {
+    NonNull::new(object).ok_or_else(|| Error::Call { call, errno: os::errno() })
+}
+
+/// Like [`created`], for a call that pins about `bytes` of memory.
+pub(super) fn pinned<T>(
+    call: &'static str,
+    object: *mut T,
+    bytes: usize,
+) -> Result<NonNull<T>, Error> {
+    NonNull::new(object).ok_or_else(|| Error::pinning(call, os::errno(), bytes, locked_limit()))
+}
+
+/// For a call that returns zero or an errno. Some providers return -1 and set `errno` instead.
+pub(super) fn succeeded(call: &'static str, result: c_int) -> Result<(), Error> {
+    match result {
+        0 => Ok(()),
+        -1 => Err(Error::Call { call, errno: os::errno() }),
+        errno => Err(Error::Call { call, errno: errno.saturating_abs() }),
+    }
+}
+
+/// A size for a C `int` or `uint32_t`. One too large for either stays too large for any device.
+pub(super) fn saturate(size: usize) -> u32 {
+    size.min(c_int::MAX as usize) as u32
+}
+
+/// `RLIMIT_MEMLOCK`, unless it is unlimited.
+fn locked_limit() -> Option<u64> {
+    let mut limit = libc::rlimit64 { rlim_cur: libc::RLIM64_INFINITY, rlim_max: 0 };
+    // SAFETY: `limit` is writable. It stays unlimited if the call fails.
+    unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &mut limit) };
+    Some(limit.rlim_cur).filter(|&bytes| bytes != libc::RLIM64_INFINITY)
+}

@@ -1,0 +1,56 @@
+//! The environment variables of libmlx5 that bear on the direct path, read as libmlx5 reads them.
+
+use crate::Error;
+use crate::provider::BlueFlamePolicy;
+use alloc::borrow::ToOwned;
+use alloc::ffi::CString;
+use core::ffi::CStr;
+
+/// `mlx5.c`, `get_shut_up_bf` and `get_always_bf`: any value but "0" means yes. A thread domain's
+/// `bf.size` reflects neither.
+pub(super) fn blueflame_policy() -> BlueFlamePolicy {
+    let flag = |name| variable(name).map(|value| *value != *c"0");
+    match (flag(c"MLX5_SHUT_UP_BF"), flag(c"MLX5_POST_SEND_PREFER_BF")) {
+        (Some(true), _) => BlueFlamePolicy::Never,
+        (_, Some(false)) => BlueFlamePolicy::InlineOnly,
+        _ => BlueFlamePolicy::Always,
+    }
+}
+
+/// With signatures the device expects a checksum in each WQE, and `mlx5dv_init_obj` does not say
+/// so. Any value turns them on, "0" too, and libmlx5 looks each time it creates a queue (`verbs.c`,
+/// `qp_sig_enabled` and `srq_sig_enabled`).
+pub(super) fn refuse_signatures() -> Result<(), Error> {
+    let names = [
+        ("MLX5_QP_SIGNATURE", c"MLX5_QP_SIGNATURE"),
+        ("MLX5_SRQ_SIGNATURE", c"MLX5_SRQ_SIGNATURE"),
+    ];
+    match names.into_iter().find(|(_, name)| variable(name).is_some()) {
+        None => Ok(()),
+        Some((variable, _)) => Err(Error::Environment {
+            variable,
+            problem: "turns on WQE signatures, which the direct path does not write; \
+                      unset it, or ask for the verbs path",
+        }),
+    }
+}
+
+/// libmlx5 would answer a bad size with a bare EINVAL (`verbs.c`, `get_cqe_size`).
+pub(super) fn check_cqe_size() -> Result<(), Error> {
+    // SAFETY: the string is terminated.
+    match variable(c"MLX5_CQE_SIZE").map(|value| unsafe { libc::atoi(value.as_ptr()) }) {
+        None | Some(64 | 128) => Ok(()),
+        Some(_) => {
+            Err(Error::Environment { variable: "MLX5_CQE_SIZE", problem: "must be 64 or 128" })
+        }
+    }
+}
+
+fn variable(name: &CStr) -> Option<CString> {
+    // SAFETY: the value must not change while it is copied. Changing the environment is `unsafe`,
+    // and whoever does so promises that no other thread reads it.
+    unsafe {
+        let value = libc::getenv(name.as_ptr());
+        (!value.is_null()).then(|| CStr::from_ptr(value).to_owned())
+    }
+}

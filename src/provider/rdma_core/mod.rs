@@ -1,0 +1,288 @@
+//! Set-up through libibverbs and libmlx5.
+//!
+//! A [`Handle`] here is the address of the libibverbs object. Each `unsafe` block in this module
+//! rests on the contract of [`Provider`]: handles are live, of the right kind, and this context's.
+#![allow(unsafe_code)]
+
+mod adopt;
+mod call;
+mod environment;
+mod events;
+mod open;
+mod ports;
+mod queue_pair;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use open::{list, open};
+
+use super::{
+    AsyncEvent, CreatedQueuePair, Description, Handle, Kind, Placement, Provider, Queue,
+    QueuePairRequest, Registration, Route,
+};
+use crate::{Access, Error, GidEntry, PortInfo};
+use alloc::vec::Vec;
+use bluebell_mlx5::{CompletionRing, SharedReceiveRing};
+use bluebell_sys as sys;
+use call::{created, pinned, saturate, succeeded};
+use core::ffi::{c_int, c_void};
+use core::ptr::{self, NonNull};
+
+/// An open libibverbs context.
+struct RdmaCore {
+    context: Context,
+    verbs: &'static sys::Verbs,
+    /// Present on the direct path alone.
+    mlx5: Option<sys::Mlx5>,
+    /// The thread domain of every worker that has none of its own. They ring plain doorbells, so
+    /// they can share it. It is reserved in advance because once the UARs are used up, libmlx5
+    /// cannot create a queue pair outside a thread domain either (`verbs.c`, `mlx5_get_qp_uar`).
+    common_thread_domain: Option<Handle>,
+    /// Whether the device is software, which needs the CPU that a waiter would spin on.
+    yields: bool,
+    description: Description,
+}
+
+/// Closes the device when dropped.
+struct Context {
+    raw: NonNull<sys::ibv_context>,
+    verbs: &'static sys::Verbs,
+}
+
+// SAFETY: every thread must be able to use the context at once, which libibverbs promises of all
+// its set-up calls.
+unsafe impl Send for Context {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Context {}
+
+impl Context {
+    fn as_ptr(&self) -> *mut sys::ibv_context {
+        self.raw.as_ptr()
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: the context is open, and nothing uses it after this.
+        unsafe { (self.verbs.ibv_close_device)(self.as_ptr()) };
+    }
+}
+
+impl Drop for RdmaCore {
+    fn drop(&mut self) {
+        // It fails only if a queue pair was leaked, and closing the context reclaims both.
+        let _ = self.common_thread_domain.map(|domain| self.destroy(domain));
+    }
+}
+
+impl Handle {
+    fn of<T>(kind: Kind, object: NonNull<T>) -> Self {
+        Self { kind, raw: object.as_ptr().expose_provenance() }
+    }
+
+    fn object<T>(self) -> *mut T {
+        ptr::with_exposed_provenance_mut(self.raw)
+    }
+}
+
+impl RdmaCore {
+    /// Takes over a new queue's ring on the direct path. If that fails, destroys the queue.
+    fn data_path<Ring, Verbs>(
+        &self,
+        handle: Handle,
+        object: NonNull<Verbs>,
+        adopt: impl FnOnce(&sys::Mlx5) -> Result<Ring, Error>,
+    ) -> Result<Queue<Ring, Verbs>, Error> {
+        let Some(mlx5) = &self.mlx5 else { return Ok(Queue::Verbs(object)) };
+        self.or_destroy(handle, adopt(mlx5).map(Queue::Direct))
+    }
+
+    /// Destroys `object` if a later step of making it has failed, and reports that first failure.
+    fn or_destroy<T>(&self, object: Handle, step: Result<T, Error>) -> Result<T, Error> {
+        step.inspect_err(|_| drop(self.destroy(object)))
+    }
+}
+
+impl Provider for RdmaCore {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn port(&self, port: u8) -> Result<PortInfo, Error> {
+        ports::port(&self.context, port)
+    }
+
+    fn gids(&self, port: u8) -> Result<Vec<GidEntry>, Error> {
+        ports::gids(&self.context, port)
+    }
+
+    fn create_domain(&self) -> Result<Handle, Error> {
+        // SAFETY: the context is open.
+        let domain = unsafe { (self.verbs.ibv_alloc_pd)(self.context.as_ptr()) };
+        Ok(Handle::of(Kind::Domain, created("ibv_alloc_pd", domain)?))
+    }
+
+    fn create_thread_domain(&self) -> Result<Option<Handle>, Error> {
+        // On the verbs path the provider shares out its own registers, under its own locks, and
+        // thread domains would take the UARs that it needs for them.
+        if self.mlx5.is_none() {
+            return Ok(None);
+        }
+        // SAFETY: the context is open and the attributes are valid.
+        let domain = unsafe { sys::ibv_alloc_td(self.context.as_ptr(), &mut Default::default()) };
+        // Kernels differ in their errno for "none left", and plain doorbells always work.
+        Ok(NonNull::new(domain).map(|domain| Handle::of(Kind::ThreadDomain, domain)))
+    }
+
+    unsafe fn register(
+        &self,
+        domain: Handle,
+        memory: NonNull<[u8]>,
+        access: Access,
+        relaxed_ordering: bool,
+    ) -> Result<Registration, Error> {
+        let flag = |wanted, flag| if wanted { flag } else { 0 };
+        let flags = sys::IBV_ACCESS_LOCAL_WRITE
+            | flag(access.contains(Access::REMOTE_READ), sys::IBV_ACCESS_REMOTE_READ)
+            | flag(access.contains(Access::REMOTE_WRITE), sys::IBV_ACCESS_REMOTE_WRITE)
+            | flag(access.contains(Access::REMOTE_ATOMIC), sys::IBV_ACCESS_REMOTE_ATOMIC)
+            | flag(relaxed_ordering, sys::IBV_ACCESS_RELAXED_ORDERING);
+        let (start, len) = (memory.cast::<c_void>().as_ptr(), memory.len());
+        // SAFETY: the domain is live, and the caller vouches for the memory.
+        let region = unsafe {
+            (self.verbs.ibv_reg_mr_iova2)(domain.object(), start, len, start.addr() as u64, flags)
+        };
+        let region = pinned("ibv_reg_mr", region, len)?;
+        // SAFETY: the region was just created, and nothing else knows it.
+        let sys::ibv_mr { lkey, rkey, .. } = unsafe { region.read() };
+        Ok(Registration {
+            handle: Handle::of(Kind::Memory, region),
+            local_key: lkey,
+            remote_key: rkey,
+        })
+    }
+
+    fn create_channel(&self) -> Result<(Handle, c_int), Error> {
+        // SAFETY: the context is open.
+        let channel = unsafe { (self.verbs.ibv_create_comp_channel)(self.context.as_ptr()) };
+        let channel = created("ibv_create_comp_channel", channel)?;
+        let handle = Handle::of(Kind::Channel, channel);
+        // SAFETY: the channel was just created, and nothing else knows it.
+        let descriptor = unsafe { channel.read().fd };
+        self.or_destroy(handle, events::never_block(descriptor))?;
+        Ok((handle, descriptor))
+    }
+
+    fn next_completion_event(&self, channel: Handle) -> Option<Handle> {
+        events::next_completion(self.verbs, channel)
+    }
+
+    fn create_completion_queue(
+        &self,
+        entries: usize,
+        channel: Handle,
+    ) -> Result<(Handle, Queue<CompletionRing, sys::ibv_cq>), Error> {
+        let (context, count) = (self.context.as_ptr(), saturate(entries) as c_int);
+        // SAFETY: the context is open and the channel is live.
+        let queue = unsafe {
+            (self.verbs.ibv_create_cq)(context, count, ptr::null_mut(), channel.object(), 0)
+        };
+        let queue = pinned("ibv_create_cq", queue, entries.saturating_mul(ENTRY_BYTES))?;
+        let handle = Handle::of(Kind::CompletionQueue, queue);
+        // SAFETY: the queue is new, and on the direct path is never polled or armed through verbs.
+        let adopt = |mlx5: &_| unsafe { adopt::completion_queue(mlx5, queue) };
+        Ok((handle, self.data_path(handle, queue, adopt)?))
+    }
+
+    fn create_shared_receive_queue(
+        &self,
+        domain: Handle,
+        depth: usize,
+        max_segments: usize,
+    ) -> Result<(Handle, Queue<SharedReceiveRing, sys::ibv_srq>), Error> {
+        if self.mlx5.is_some() {
+            environment::refuse_signatures()?;
+        }
+        let attr = sys::ibv_srq_attr {
+            max_wr: saturate(depth),
+            max_sge: saturate(max_segments),
+            srq_limit: 0,
+        };
+        let mut request = sys::ibv_srq_init_attr { attr, ..Default::default() };
+        // SAFETY: the domain is live and the attributes are valid.
+        let queue = unsafe { (self.verbs.ibv_create_srq)(domain.object(), &mut request) };
+        let queue = pinned("ibv_create_srq", queue, depth.saturating_mul(ENTRY_BYTES))?;
+        let handle = Handle::of(Kind::SharedReceiveQueue, queue);
+        // SAFETY: the queue is new, and on the direct path is never posted to through verbs.
+        let adopt = |mlx5: &_| unsafe { adopt::shared_receive_queue(mlx5, queue) };
+        Ok((handle, self.data_path(handle, queue, adopt)?))
+    }
+
+    fn create_queue_pair(&self, request: &QueuePairRequest) -> Result<CreatedQueuePair, Error> {
+        queue_pair::create(self, request)
+    }
+
+    fn connect(&self, queue_pair: Handle, route: &Route) -> Result<(), Error> {
+        queue_pair::connect(self.verbs, queue_pair, route)
+    }
+
+    fn stop(&self, queue_pair: Handle) -> Result<(), Error> {
+        queue_pair::enter(self.verbs, queue_pair, sys::IBV_QPS_ERR, "ibv_modify_qp to ERR")
+    }
+
+    fn reset(&self, queue_pair: Handle) -> Result<(), Error> {
+        queue_pair::enter(self.verbs, queue_pair, sys::IBV_QPS_RESET, "ibv_modify_qp to RESET")
+    }
+
+    fn placement(&self, queue_pair: Handle) -> Placement {
+        queue_pair::placement(self.verbs, queue_pair)
+    }
+
+    fn destroy(&self, handle: Handle) -> Result<(), Error> {
+        let verbs = self.verbs;
+        // SAFETY: the object is live and of this kind, and is not used again if this succeeds.
+        let (call, result) = unsafe {
+            match handle.kind {
+                Kind::Domain => ("ibv_dealloc_pd", (verbs.ibv_dealloc_pd)(handle.object())),
+                Kind::ThreadDomain => ("ibv_dealloc_td", sys::ibv_dealloc_td(handle.object())),
+                Kind::Memory => ("ibv_dereg_mr", (verbs.ibv_dereg_mr)(handle.object())),
+                Kind::Channel => {
+                    ("ibv_destroy_comp_channel", (verbs.ibv_destroy_comp_channel)(handle.object()))
+                }
+                Kind::CompletionQueue => {
+                    ("ibv_destroy_cq", (verbs.ibv_destroy_cq)(handle.object()))
+                }
+                Kind::SharedReceiveQueue => {
+                    ("ibv_destroy_srq", (verbs.ibv_destroy_srq)(handle.object()))
+                }
+                Kind::QueuePair => return queue_pair::destroy(verbs, handle),
+            }
+        };
+        succeeded(call, result)
+    }
+
+    fn event_descriptor(&self) -> c_int {
+        // SAFETY: the context is open, and this field never changes.
+        unsafe { (*self.context.as_ptr()).async_fd }
+    }
+
+    fn next_event(&self) -> Option<AsyncEvent> {
+        events::next_asynchronous(&self.context)
+    }
+
+    fn verbs_object(&self, object: Option<Handle>) -> *mut c_void {
+        object.map_or(self.context.as_ptr().cast(), Handle::object)
+    }
+
+    fn relax(&self) {
+        if self.yields {
+            // SAFETY: `sched_yield` has no preconditions.
+            unsafe { libc::sched_yield() };
+        } else {
+            core::hint::spin_loop();
+        }
+    }
+}
+
+/// About what one entry of a queue pins, for the message when the limit is reached.
+const ENTRY_BYTES: usize = 64;

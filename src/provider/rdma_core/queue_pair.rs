@@ -1,0 +1,236 @@
+//! Creating a queue pair, and moving it through its states.
+
+use super::call::{created, pinned, saturate, succeeded};
+use super::{ENTRY_BYTES, RdmaCore, adopt, environment};
+use crate::Error;
+use crate::provider::{CreatedQueuePair, Handle, Kind, Placement, QueuePairRequest, Route};
+use bluebell_sys as sys;
+use core::ffi::c_int;
+use core::ptr::{self, NonNull};
+
+pub(super) fn create(
+    provider: &RdmaCore,
+    request: &QueuePairRequest,
+) -> Result<CreatedQueuePair, Error> {
+    let segments = saturate(request.max_segments);
+    let mut attr = sys::ibv_qp_init_attr {
+        send_cq: request.send_cq.object(),
+        recv_cq: request.receive_cq.object(),
+        srq: request.shared_receives.map_or(ptr::null_mut(), Handle::object),
+        cap: sys::ibv_qp_cap {
+            max_send_wr: saturate(request.send_depth),
+            max_recv_wr: saturate(request.receive_depth),
+            max_send_sge: segments,
+            max_recv_sge: if request.shared_receives.is_some() { 0 } else { segments },
+            max_inline_data: saturate(request.max_inline),
+        },
+        qp_type: sys::IBV_QPT_RC,
+        ..Default::default()
+    };
+    let queue_pair = match &provider.mlx5 {
+        Some(mlx5) => create_for_adoption(provider, mlx5, request, &attr)?,
+        None => {
+            // SAFETY: the domain and the queues in `attr` are live.
+            let made =
+                unsafe { (provider.verbs.ibv_create_qp)(request.domain.object(), &mut attr) };
+            pinned("ibv_create_qp", made, ring_bytes(request))?
+        }
+    };
+    let handle = Handle::of(Kind::QueuePair, queue_pair);
+    // SAFETY: the queue pair was just created, and nothing else knows it.
+    let number = unsafe { queue_pair.read().qp_num };
+    // `ibv_create_qp.3` promises at least what was asked for, but hns quietly grants less inline
+    // data (`hns_roce_u_verbs.c`, `get_max_inline_data`).
+    if (attr.cap.max_inline_data as usize) < request.max_inline {
+        return provider
+            .or_destroy(handle, Err(Error::Call { call: "ibv_create_qp", errno: libc::EINVAL }));
+    }
+    provider.or_destroy(handle, initialize(provider, handle, request.port))?;
+
+    let private_register = request.thread_domain.is_some();
+    // SAFETY: the queue pair is new, and on the direct path is never posted to through verbs.
+    let adopt = |mlx5: &_| unsafe { adopt::queue_pair(mlx5, queue_pair, number, private_register) };
+    Ok(CreatedQueuePair { handle, number, queue: provider.data_path(handle, queue_pair, adopt)? })
+}
+
+/// A queue pair joins a thread domain through a parent domain. Each has its own, which costs no
+/// call into the kernel, and keeps it in `qp_context` for [`destroy`].
+fn create_for_adoption(
+    provider: &RdmaCore,
+    mlx5: &sys::Mlx5,
+    request: &QueuePairRequest,
+    basics: &sys::ibv_qp_init_attr,
+) -> Result<NonNull<sys::ibv_qp>, Error> {
+    environment::refuse_signatures()?;
+    let context = provider.context.as_ptr();
+    let thread_domain = request.thread_domain.or(provider.common_thread_domain);
+    let mut domains = sys::ibv_parent_domain_init_attr {
+        pd: request.domain.object(),
+        td: thread_domain.map_or(ptr::null_mut(), Handle::object),
+        ..Default::default()
+    };
+    // SAFETY: the context is open and both domains are live, or the thread domain is null.
+    let parent = unsafe { sys::ibv_alloc_parent_domain(context, &mut domains) };
+    let parent = created("ibv_alloc_parent_domain", parent)?;
+
+    let mut attr = sys::ibv_qp_init_attr_ex {
+        qp_context: parent.as_ptr().cast(),
+        send_cq: basics.send_cq,
+        recv_cq: basics.recv_cq,
+        srq: basics.srq,
+        cap: basics.cap,
+        qp_type: basics.qp_type,
+        comp_mask: sys::IBV_QP_INIT_ATTR_PD | sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+        pd: parent.as_ptr(),
+        send_ops_flags: operations(provider.description.info.atomics),
+        ..Default::default()
+    };
+    // By default a small payload lands in the CQE, and not in its buffer.
+    let mut mlx5_attr = sys::mlx5dv_qp_init_attr {
+        comp_mask: sys::MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+        create_flags: sys::MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,
+        ..Default::default()
+    };
+    // SAFETY: the context is open, and everything that `attr` names is live.
+    let made = unsafe { (mlx5.mlx5dv_create_qp)(context, &mut attr, &mut mlx5_attr) };
+    let made = match thread_domain {
+        Some(_) => pinned("mlx5dv_create_qp", made, ring_bytes(request)),
+        None => created("mlx5dv_create_qp, with no UAR left (MLX5_SHUT_UP_BF=1 needs none),", made),
+    };
+    provider.or_destroy(Handle::of(Kind::Domain, parent), made)
+}
+
+/// Naming the operations spares each WQE the 192 bytes that libmlx5 would budget for binding a
+/// memory window (`verbs.c`, `_sq_overhead`), which keeps the ring small enough to stay in cache.
+fn operations(atomics: bool) -> u64 {
+    let atomic = sys::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | sys::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+    sys::IBV_QP_EX_WITH_RDMA_WRITE
+        | sys::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
+        | sys::IBV_QP_EX_WITH_SEND
+        | sys::IBV_QP_EX_WITH_SEND_WITH_IMM
+        | sys::IBV_QP_EX_WITH_RDMA_READ
+        | if atomics { atomic } else { 0 }
+}
+
+fn ring_bytes(request: &QueuePairRequest) -> usize {
+    let send = request.send_depth.saturating_mul(ENTRY_BYTES.saturating_add(request.max_inline));
+    send.saturating_add(request.receive_depth.saturating_mul(ENTRY_BYTES))
+}
+
+fn initialize(provider: &RdmaCore, queue_pair: Handle, port: u8) -> Result<(), Error> {
+    let atomic = if provider.description.info.atomics { sys::IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
+    let attr = sys::ibv_qp_attr {
+        qp_state: sys::IBV_QPS_INIT,
+        port_num: port,
+        qp_access_flags: sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE | atomic,
+        ..Default::default()
+    };
+    let mask = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_ACCESS_FLAGS;
+    modify(provider.verbs, queue_pair, "ibv_modify_qp to INIT", attr, mask)
+}
+
+/// The masks are the attributes that each step requires of RC (ibv_modify_qp.3).
+pub(super) fn connect(verbs: &sys::Verbs, queue_pair: Handle, route: &Route) -> Result<(), Error> {
+    let receiving = sys::ibv_qp_attr {
+        qp_state: sys::IBV_QPS_RTR,
+        ah_attr: address(route),
+        path_mtu: route.mtu as u32,
+        dest_qp_num: route.peer_qpn,
+        rq_psn: route.receive_psn,
+        max_dest_rd_atomic: route.responder_depth,
+        min_rnr_timer: route.rnr_timer,
+        ..Default::default()
+    };
+    let mask = sys::IBV_QP_AV
+        | sys::IBV_QP_PATH_MTU
+        | sys::IBV_QP_DEST_QPN
+        | sys::IBV_QP_RQ_PSN
+        | sys::IBV_QP_MAX_DEST_RD_ATOMIC
+        | sys::IBV_QP_MIN_RNR_TIMER;
+    modify(verbs, queue_pair, "ibv_modify_qp to RTR", receiving, mask)?;
+
+    let sending = sys::ibv_qp_attr {
+        qp_state: sys::IBV_QPS_RTS,
+        sq_psn: route.send_psn,
+        max_rd_atomic: route.initiator_depth,
+        timeout: route.timeout,
+        retry_cnt: route.retries,
+        rnr_retry: route.rnr_retries,
+        ..Default::default()
+    };
+    let mask = sys::IBV_QP_SQ_PSN
+        | sys::IBV_QP_MAX_QP_RD_ATOMIC
+        | sys::IBV_QP_TIMEOUT
+        | sys::IBV_QP_RETRY_CNT
+        | sys::IBV_QP_RNR_RETRY;
+    modify(verbs, queue_pair, "ibv_modify_qp to RTS", sending, mask)
+}
+
+fn address(route: &Route) -> sys::ibv_ah_attr {
+    let grh = route.global.map(|global| sys::ibv_global_route {
+        dgid: sys::ibv_gid { raw: global.peer_gid.0, ..Default::default() },
+        flow_label: global.flow_label,
+        sgid_index: global.gid_index,
+        hop_limit: global.hop_limit,
+        traffic_class: global.traffic_class,
+    });
+    sys::ibv_ah_attr {
+        is_global: grh.is_some().into(),
+        grh: grh.unwrap_or_default(),
+        dlid: route.peer_lid,
+        sl: route.service_level,
+        port_num: route.port,
+        ..Default::default()
+    }
+}
+
+/// Moves to ERR or RESET, which any state can do and which need no attributes.
+pub(super) fn enter(
+    verbs: &sys::Verbs,
+    queue_pair: Handle,
+    qp_state: u32,
+    call: &'static str,
+) -> Result<(), Error> {
+    modify(verbs, queue_pair, call, sys::ibv_qp_attr { qp_state, ..Default::default() }, 0)
+}
+
+fn modify(
+    verbs: &sys::Verbs,
+    queue_pair: Handle,
+    call: &'static str,
+    mut attr: sys::ibv_qp_attr,
+    mask: c_int,
+) -> Result<(), Error> {
+    let mask = mask | sys::IBV_QP_STATE;
+    // SAFETY: the queue pair is live, and `attr` holds no pointers.
+    succeeded(call, unsafe { (verbs.ibv_modify_qp)(queue_pair.object(), &mut attr, mask) })
+}
+
+pub(super) fn placement(verbs: &sys::Verbs, queue_pair: Handle) -> Placement {
+    let Some(query) = verbs.ibv_query_qp_data_in_order else { return Placement::Unordered };
+    // SAFETY: the queue pair is live.
+    let ask = |flags| unsafe { query(queue_pair.object(), sys::IBV_WR_RDMA_WRITE, flags) };
+    // Releases that predate the capability bits answer 0 to any flag, so the plain question is first.
+    if ask(0) == 1 {
+        return Placement::WholeMessage;
+    }
+    let capabilities = ask(sys::IBV_QUERY_QP_DATA_IN_ORDER_RETURN_CAPS).max(0);
+    match capabilities & sys::IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES {
+        0 => Placement::Unordered,
+        _ => Placement::Within128Bytes,
+    }
+}
+
+pub(super) fn destroy(verbs: &sys::Verbs, handle: Handle) -> Result<(), Error> {
+    let queue_pair = handle.object::<sys::ibv_qp>();
+    // SAFETY: the queue pair is live, and is not used again if this succeeds. Its `qp_context` is
+    // null or its own parent domain, which nothing else uses, so freeing that cannot fail.
+    unsafe {
+        let parent = (*queue_pair).qp_context;
+        succeeded("ibv_destroy_qp", (verbs.ibv_destroy_qp)(queue_pair))?;
+        if !parent.is_null() {
+            (verbs.ibv_dealloc_pd)(parent.cast());
+        }
+    }
+    Ok(())
+}

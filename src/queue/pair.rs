@@ -1,0 +1,232 @@
+//! The public handle to a queue pair.
+
+use super::batch::Mode;
+use super::op::{Kind, Outbound, Work};
+use super::state::Held;
+use super::{
+    Batch, Completion, Core, QueueLimits, QueueOptions, QueueStats, Received, Source, Target,
+    Ticket,
+};
+use crate::route::{Address, Local};
+use crate::stats::{self, Source as _};
+use crate::{Domain, Error, Failure, Placement, PostError, Rejected, RemoteSpan, Worker};
+use alloc::rc::Rc;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::fmt;
+
+/// A reliable connection (RC) to one peer: a send queue and a receive queue.
+///
+/// It cannot overflow or deadlock. The library signals often enough to free the send queue, and
+/// refuses work that does not fit with [`PostError::Full`], handing its payload back. On the direct
+/// path, posting and polling do not allocate, lock, call C or enter the kernel.
+///
+/// Dropping it cancels its work. The buffers that it held go back to their pools once the device
+/// has let go of them.
+pub struct QueuePair<'w> {
+    core: Held,
+    local: Local,
+    worker: &'w Worker,
+}
+
+impl Worker {
+    /// Creates a queue pair in `domain`. It takes receives at once, and other work once it is
+    /// [connected](QueuePair::connect). The [`connect`](crate::connect) module does both steps and
+    /// the exchange between them.
+    pub fn queue_pair(
+        &self,
+        domain: &Domain,
+        options: &QueueOptions<'_>,
+    ) -> Result<QueuePair<'_>, Error> {
+        let local = Local::resolve(self.device(), &options.route)?;
+        Ok(QueuePair {
+            core: Core::create(self.home(), domain, options, local.port())?.into(),
+            local,
+            worker: self,
+        })
+    }
+}
+
+impl<'w> QueuePair<'w> {
+    /// What the peer needs to connect to this queue pair.
+    pub fn address(&self) -> Address {
+        self.local.address(self.core.number)
+    }
+
+    /// Connects to the queue pair at `peer`, which has to connect to this one before work reaches it.
+    pub fn connect(&mut self, peer: &Address) -> Result<(), Error> {
+        self.core.connect(&self.local.route_to(peer)?)
+    }
+
+    /// Posts one operation and rings the doorbell, by BlueFlame if it fits.
+    ///
+    /// # Errors
+    ///
+    /// A refusal leaves the queue untouched, and hands back the work's [`Buffer`](crate::Buffer) if
+    /// it had one. [`PostError::Full`] passes once completions have been polled. Work that fails
+    /// after it was posted says so in its [`Completion`].
+    #[inline(always)]
+    pub fn post<P: Source, K: Kind>(
+        &mut self,
+        work: Work<P, K>,
+    ) -> Result<Ticket, Rejected<P::Returned>> {
+        self.core.post(work)
+    }
+
+    /// The inlined way of [`post`](Self::post) alone, which never needs inline data to be in memory.
+    /// False means that nothing was done or counted, and settles nothing: ask `post`.
+    #[inline(always)]
+    pub(crate) fn post_at_once<P: Source + Copy, K: Kind>(&mut self, work: Work<P, K>) -> bool {
+        self.core.post_at_once(work)
+    }
+
+    /// Posts whatever `fill` pushes, and rings once when it returns or unwinds.
+    ///
+    /// This saves doorbells, which cost the CPU. Each operation is still a request on the wire.
+    ///
+    /// ```no_run
+    /// # use bluebell::{PostError, QueuePair, RemoteSpan, Span, op};
+    /// # fn example(queue: &mut QueuePair, pages: &[(Span, RemoteSpan)]) -> Result<(), PostError> {
+    /// queue.batch(|batch| {
+    ///     batch.extend(pages.iter().map(|&(page, target)| op::write(page, target)))?;
+    ///     batch.signal(1)
+    /// })
+    /// # }
+    /// ```
+    #[inline(always)]
+    pub fn batch<T>(&mut self, fill: impl FnOnce(&mut Batch<'_>) -> T) -> T {
+        Batch::run(&self.core, Mode::Batching, fill)
+    }
+
+    /// As [`batch`](Self::batch), but a READ or plain WRITE of one span or buffer that continues the
+    /// one before it, both here and at the peer, becomes part of it and shares its ticket. That
+    /// saves requests on the wire too. Nothing is merged into signaled work, nor is fenced work.
+    pub fn merging_batch<T>(&mut self, fill: impl FnOnce(&mut Batch<'_>) -> T) -> T {
+        Batch::run(&self.core, Mode::Merging, fill)
+    }
+
+    /// READs from `source` into the payload of `work`, and then runs `work` on those bytes, with one
+    /// doorbell and no wait for the CPU between the two. `work` is fenced, so if the READ fails it
+    /// never reaches the peer. The ticket, and any buffer, are those of `work`.
+    pub fn read_then<P: Target, K: Outbound>(
+        &mut self,
+        source: RemoteSpan,
+        work: Work<P, K>,
+    ) -> Result<Ticket, Rejected<P::Returned>> {
+        self.core.read_then(source, work)
+    }
+
+    /// Asks for a completion with `id` that ends all the work so far, and so returns the buffers of
+    /// unsignaled work. It is an empty WRITE, and one fits even when the queue is full.
+    pub fn flush(&mut self, id: u64) -> Result<Ticket, PostError> {
+        self.core.check_state()?;
+        self.core.flush(Some(id))
+    }
+
+    /// The send queue's next completion, if there is one. Completions come in the order of posting.
+    #[inline(always)]
+    pub fn poll_send(&mut self) -> Option<Completion> {
+        self.core.poll_send()
+    }
+
+    /// Offers `target` for the peer's next SEND; a buffer is offered at its full capacity. A WRITE
+    /// with an immediate uses up a receive too but does not touch it, so `()` will do for those.
+    ///
+    /// With a shared receive queue, this posts to that.
+    #[inline(always)]
+    pub fn post_recv<P: Target>(
+        &mut self,
+        target: P,
+        id: u64,
+    ) -> Result<(), Rejected<P::Returned>> {
+        if self.core.failure.get().is_some() && !self.core.receives.is_shared() {
+            super::unlikely();
+            return Err(Rejected { error: PostError::Failed, payload: target.returned() });
+        }
+        self.core.receives.post(target, id)
+    }
+
+    /// The next receive that has ended, if there is one.
+    #[inline(always)]
+    pub fn poll_recv(&mut self) -> Option<Received> {
+        self.core.poll_recv()
+    }
+
+    /// Why the queue pair failed, once polling it or its worker has shown that it did: the first
+    /// real error, and not the flushes behind it. A failed queue pair stays failed.
+    #[inline]
+    pub fn failure(&self) -> Option<Failure> {
+        self.core.failure()
+    }
+
+    /// Fails the queue pair now. Outstanding work is flushed: poll to see it end and to get its
+    /// buffers back. This enters the kernel.
+    pub fn abort(&mut self) -> Result<(), Error> {
+        self.core.abort()
+    }
+
+    /// Sets the number by which [`Worker::poll`] names this queue pair.
+    pub fn set_token(&mut self, token: u64) {
+        self.core.token.set(token);
+    }
+
+    /// What the device granted.
+    #[inline]
+    pub fn limits(&self) -> QueueLimits {
+        self.core.limits.get()
+    }
+
+    /// The order in which the device promises to place an incoming WRITE in memory that is not
+    /// [relaxed](crate::MemoryOptions::relaxed_ordering). It makes no promise before the queue pair
+    /// is connected. This enters the kernel.
+    pub fn placement(&self) -> Placement {
+        self.core.provider().placement(self.core.handle())
+    }
+
+    /// What it has done so far.
+    pub fn stats(&self) -> QueueStats {
+        self.core.counters.read()
+    }
+
+    /// Gives the same statistics to another thread.
+    pub fn stats_reader(&self) -> stats::Reader<QueueStats> {
+        stats::Reader::new(Arc::clone(&self.core.counters))
+    }
+
+    /// The bytes of the newest WQE on the direct path, for diagnosis.
+    pub fn last_wqe(&self) -> Option<Vec<u8>> {
+        self.core.last_wqe()
+    }
+
+    /// The worker that it belongs to.
+    #[inline]
+    pub fn worker(&self) -> &'w Worker {
+        self.worker
+    }
+
+    /// The domain that its memory must be in.
+    pub fn domain(&self) -> &Domain {
+        &self.core.domain
+    }
+
+    #[inline]
+    pub(crate) fn core(&self) -> &Rc<Core> {
+        &self.core.rc
+    }
+}
+
+impl Drop for QueuePair<'_> {
+    fn drop(&mut self) {
+        self.core.close();
+    }
+}
+
+impl fmt::Debug for QueuePair<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("QueuePair")
+            .field("number", &self.core.number)
+            .field("connected", &self.core.connected.get())
+            .field("failure", &self.core.failure.get())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,198 @@
+//! The overrides, and their encodings in `ibv_qp_attr`.
+
+use super::{Address, MAX_NUMBER};
+use crate::{Error, Gid, GidType, Mtu};
+use core::net::IpAddr;
+use core::time::Duration;
+
+/// Overrides for the values that a queue pair otherwise chooses or negotiates.
+///
+/// A value out of range is reported when the queue pair is created.
+///
+/// ```
+/// use bluebell::route::RouteOptions;
+/// use core::net::{IpAddr, Ipv4Addr};
+///
+/// let storage_network = IpAddr::from(Ipv4Addr::new(192, 0, 2, 7));
+/// let route = RouteOptions::new().gid(storage_network).traffic_class(106).rnr_retries(Some(3));
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct RouteOptions {
+    pub(super) port: Option<u8>,
+    pub(super) gid: Option<Gid>,
+    pub(super) gid_type: Option<GidType>,
+    pub(super) gid_index: Option<u8>,
+    pub(super) max_mtu: Mtu,
+    pub(super) max_read_depth: u8,
+    pub(super) first_psn: Option<u32>,
+    ack_timeout: Duration,
+    pub(super) retries: u8,
+    rnr_retries: Option<u8>,
+    rnr_timer: Duration,
+    pub(super) traffic_class: u8,
+    pub(super) service_level: u8,
+    pub(super) flow_label: u32,
+    pub(super) hop_limit: u8,
+    pub(super) hints: Hints,
+}
+
+/// What a handshake knows that helps to choose among GIDs. Hints never rule one out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Hints {
+    /// The address that the kernel's routes chose for a TCP connection to the peer.
+    pub(super) local_ip: Option<IpAddr>,
+    pub(super) peer: Option<Address>,
+}
+
+impl Default for RouteOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl RouteOptions {
+    /// The defaults.
+    pub const fn new() -> Self {
+        Self {
+            port: None,
+            gid: None,
+            gid_type: None,
+            gid_index: None,
+            max_mtu: Mtu::Bytes4096,
+            max_read_depth: u8::MAX,
+            first_psn: None,
+            ack_timeout: Duration::from_millis(268),
+            retries: 7,
+            rnr_retries: None,
+            rnr_timer: Duration::from_micros(640),
+            traffic_class: 0,
+            service_level: 0,
+            flow_label: 0,
+            hop_limit: 64,
+            hints: Hints { local_ip: None, peer: None },
+        }
+    }
+
+    /// Uses this port, and not the active one with the best GID.
+    pub fn port(self, port: u8) -> Self {
+        Self { port: Some(port), ..self }
+    }
+
+    /// Sends from this GID or IP address, whichever slot of the table it is in.
+    pub fn gid(self, gid: impl Into<Gid>) -> Self {
+        Self { gid: Some(gid.into()), ..self }
+    }
+
+    /// Uses only GIDs of this type. By default RoCE v2 comes before v1.
+    pub fn gid_type(self, gid_type: GidType) -> Self {
+        Self { gid_type: Some(gid_type), ..self }
+    }
+
+    /// Uses this slot of the GID table. Prefer [`gid`](Self::gid): slots change when a link flaps.
+    pub fn gid_index(self, index: u8) -> Self {
+        Self { gid_index: Some(index), ..self }
+    }
+
+    /// Caps the path MTU, which is otherwise the smaller of the two ports'.
+    pub fn max_mtu(self, max_mtu: Mtu) -> Self {
+        Self { max_mtu, ..self }
+    }
+
+    /// Caps the READs and atomics in flight in each direction, from 1. They are otherwise as many
+    /// as both devices allow. Either way the number is rounded down to a power of two.
+    pub fn max_read_depth(self, max_read_depth: u8) -> Self {
+        Self { max_read_depth, ..self }
+    }
+
+    /// Starts from this 24-bit packet sequence number, and not from a random one.
+    pub fn first_psn(self, psn: u32) -> Self {
+        Self { first_psn: Some(psn), ..self }
+    }
+
+    /// How long the device waits for an acknowledgement before it sends again; 268 ms by default.
+    ///
+    /// It is rounded up to 4.096 µs times a power of two, within 8 µs to 2.4 hours.
+    pub fn ack_timeout(self, ack_timeout: Duration) -> Self {
+        Self { ack_timeout, ..self }
+    }
+
+    /// How often an unacknowledged packet is sent again, up to the default of 7.
+    ///
+    /// Soft-RoCE takes 7 for no limit (Linux's `rxe_comp.c`), so there only keepalives find a dead peer.
+    pub fn retries(self, retries: u8) -> Self {
+        Self { retries, ..self }
+    }
+
+    /// How often a message is sent again when the peer has no receive posted, up to 6.
+    ///
+    /// The default, `None`, sets no limit. Keepalives wait behind such a message, so on a
+    /// connection the stall still ends, at the keepalive timeout.
+    pub fn rnr_retries(self, rnr_retries: Option<u8>) -> Self {
+        Self { rnr_retries, ..self }
+    }
+
+    /// How long the *peer* is told to wait when this end has no receive posted; 0.64 ms by default.
+    ///
+    /// It is rounded up to one of 32 steps, within 10 µs to 655 ms.
+    pub fn rnr_timer(self, rnr_timer: Duration) -> Self {
+        Self { rnr_timer, ..self }
+    }
+
+    /// The traffic class; on RoCE v2, the DSCP times four plus the ECN bits. Zero by default.
+    pub fn traffic_class(self, traffic_class: u8) -> Self {
+        Self { traffic_class, ..self }
+    }
+
+    /// The service level, up to 15; on Ethernet, the VLAN priority. Zero by default.
+    pub fn service_level(self, service_level: u8) -> Self {
+        Self { service_level, ..self }
+    }
+
+    /// The 20-bit flow label, from which RoCE v2 takes its UDP source port. The default of zero
+    /// leaves that to the driver.
+    pub fn flow_label(self, flow_label: u32) -> Self {
+        Self { flow_label, ..self }
+    }
+
+    /// The hop limit, or TTL, from 1; 64 by default.
+    pub fn hop_limit(self, hop_limit: u8) -> Self {
+        Self { hop_limit, ..self }
+    }
+
+    pub(crate) fn hinted(self, local_ip: Option<IpAddr>, peer: Option<Address>) -> Self {
+        Self { hints: Hints { local_ip, peer }, ..self }
+    }
+
+    pub(super) fn validate(&self) -> Result<(), Error> {
+        let psn = self.first_psn.unwrap_or(0);
+        Error::check_range("first_psn", psn as usize, 0..=MAX_NUMBER as usize)?;
+        Error::check_range("max_read_depth", self.max_read_depth.into(), 1..=255)?;
+        Error::check_range("retries", self.retries.into(), 0..=7)?;
+        Error::check_range("rnr_retries", self.rnr_retries.unwrap_or(0).into(), 0..=6)?;
+        Error::check_range("service_level", self.service_level.into(), 0..=15)?;
+        Error::check_range("flow_label", self.flow_label as usize, 0..=0xf_ffff)?;
+        Error::check_range("hop_limit", self.hop_limit.into(), 1..=255)
+    }
+
+    /// The timeout is 4.096 µs × 2^code. Code 0 would mean for ever.
+    pub(super) fn timeout_code(&self) -> u8 {
+        (1..31).find(|code| Duration::from_nanos(4096 << code) >= self.ack_timeout).unwrap_or(31)
+    }
+
+    /// Code 7 means no limit.
+    pub(super) fn rnr_retries_code(&self) -> u8 {
+        self.rnr_retries.unwrap_or(7)
+    }
+
+    /// Codes 1 to 31 go 10, 20, 30, 40, 60, 80, 120 µs and so on, and code 0 is the longest
+    /// (Linux `enum ib_rnr_timeout`).
+    pub(super) fn rnr_timer_code(&self) -> u8 {
+        let micros = |code: u8| match code {
+            1 => 10,
+            _ if code.is_multiple_of(2) => 10 << (code / 2),
+            _ => 15 << (code / 2),
+        };
+        (1..32).find(|&code| Duration::from_micros(micros(code)) >= self.rnr_timer).unwrap_or(0)
+    }
+}

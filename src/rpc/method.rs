@@ -1,0 +1,84 @@
+//! Method declarations, which a client and a server share.
+
+use core::fmt;
+use core::marker::PhantomData;
+
+use bluebell_layouts::rpc::{Label, flag, kind, signature};
+
+use super::Payload;
+
+/// A method of either kind with its types erased, as [`Server::serve`](super::Server::serve) takes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AnyMethod {
+    /// The packed label of a request for it.
+    pub(super) label: u64,
+    pub(super) max_len: usize,
+}
+
+impl AnyMethod {
+    /// No request has this label.
+    pub(super) const UNSERVED: Self = Self { label: 0, max_len: 0 };
+
+    #[inline(always)]
+    pub(super) const fn id(self) -> u16 {
+        Label::unpack(self.label).subject
+    }
+}
+
+macro_rules! method_type {
+    ($(#[$doc:meta])* $name:ident, $flags:expr) => {
+        $(#[$doc])*
+        pub struct $name<Q: ?Sized, R: ?Sized> {
+            id: u16,
+            types: PhantomData<fn(&Q, &R)>,
+        }
+
+        impl<Q: Payload + ?Sized, R: Payload + ?Sized> $name<Q, R> {
+            /// The method numbered `id`. A server's table grows with its highest id, so count from zero.
+            pub const fn new(id: u16) -> Self {
+                Self { id, types: PhantomData }
+            }
+
+            /// Its number.
+            pub const fn id(self) -> u16 {
+                self.id
+            }
+
+            #[inline(always)]
+            pub(super) const fn label(self) -> u64 {
+                let value = const { signature(Q::FINGERPRINT, R::FINGERPRINT) };
+                Label { kind: kind::REQUEST, flags: $flags, subject: self.id, value }.pack()
+            }
+        }
+
+        impl<Q: Payload + ?Sized, R: Payload + ?Sized> From<$name<Q, R>> for AnyMethod {
+            fn from(method: $name<Q, R>) -> Self {
+                Self { label: method.label(), max_len: Q::MAX_LEN }
+            }
+        }
+
+        impl<Q: ?Sized, R: ?Sized> Clone for $name<Q, R> {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        impl<Q: ?Sized, R: ?Sized> Copy for $name<Q, R> {}
+
+        impl<Q: ?Sized, R: ?Sized> fmt::Debug for $name<Q, R> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_tuple(stringify!($name)).field(&self.id).finish()
+            }
+        }
+    };
+}
+
+method_type! {
+    /// A method that takes a `Q` and gives one `R`. Both are [`Payload`]s.
+    Method, 0
+}
+
+method_type! {
+    /// A method that takes a `Q` and gives any number of `R`, in order.
+    StreamMethod, flag::STREAM
+}

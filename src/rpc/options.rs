@@ -1,0 +1,191 @@
+//! The settings of an RPC connection.
+
+use alloc::format;
+use alloc::sync::Arc;
+use core::fmt;
+use core::ops::RangeInclusive;
+
+use bluebell_layouts::rpc::{Header, ITEM_OVERHEAD, LAST_GENERATION, Limits, VERSION};
+
+use super::Discard;
+use crate::connect::ConnectError;
+use crate::mailbox::{Arrival, MailboxOptions};
+
+/// The longest payload: 1 GiB of data, and 1 MiB for whatever describes it.
+pub const MAX_PAYLOAD: usize = (1 << 30) + (1 << 20);
+
+/// The most calls that can be in flight in one direction of a connection.
+pub const MAX_CALLS: usize = 1 << 14;
+
+/// Enough for any body that the protocol itself sends.
+pub(super) const MIN_EAGER: usize = 32;
+
+/// Being `Send`, it cannot hold a handle to the connection that runs it.
+pub(super) type Hook = Arc<dyn Fn(&Discard<'_>) + Send + Sync>;
+
+/// The settings of a [`Connection`](super::Connection).
+///
+/// Where the ends differ on `calls`, `eager_limit`, `max_payload` or `stream_window`, the smaller
+/// holds for both. A value out of range fails the connection with a message that gives the range.
+#[derive(Clone)]
+#[must_use]
+pub struct RpcOptions {
+    mailbox: MailboxOptions,
+    ring_bytes: usize,
+    calls: usize,
+    eager_limit: usize,
+    max_payload: usize,
+    stream_window: usize,
+    pub(super) quarantine: usize,
+    pub(super) generations: u64,
+    pub(super) hook: Option<Hook>,
+}
+
+impl RpcOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self {
+            mailbox: MailboxOptions::new(),
+            ring_bytes: 128 << 10,
+            calls: 128,
+            eager_limit: 4096,
+            max_payload: MAX_PAYLOAD,
+            stream_window: 64 << 10,
+            quarantine: 16 << 20,
+            generations: LAST_GENERATION,
+            hook: None,
+        }
+    }
+
+    /// How many calls can be in flight each way, up to [`MAX_CALLS`]. The default is 128.
+    pub fn calls(self, calls: usize) -> Self {
+        Self { calls, ..self }
+    }
+
+    /// The longest payload that travels in its message; longer ones are pulled by READ. From 32
+    /// bytes to a quarter of the ring. The default is 4 KiB.
+    pub fn eager_limit(self, bytes: usize) -> Self {
+        Self { eager_limit: bytes, ..self }
+    }
+
+    /// The longest payload of all. The default is [`MAX_PAYLOAD`], which is also the most.
+    pub fn max_payload(self, bytes: usize) -> Self {
+        Self { max_payload: bytes, ..self }
+    }
+
+    /// How far a stream may run ahead of its consumer. The default is 64 KiB. It is raised if need
+    /// be to hold two of the longest eager items.
+    pub fn stream_window(self, bytes: usize) -> Self {
+        Self { stream_window: bytes, ..self }
+    }
+
+    /// Once the peer can read this many bytes of large requests, no more are offered until it
+    /// releases some; and the same for replies. The default is 16 MiB.
+    pub fn quarantine(self, bytes: usize) -> Self {
+        Self { quarantine: bytes, ..self }
+    }
+
+    /// How many calls each slot carries before it is retired. The default, 2^48 - 1, is the most.
+    /// Lower it to rehearse [`RpcError::TagsExhausted`](super::RpcError::TagsExhausted).
+    pub fn generations(self, generations: u64) -> Self {
+        Self { generations, ..self }
+    }
+
+    /// Runs `hook` on each stale reply as it is discarded, on the polling thread.
+    pub fn on_discard(self, hook: impl Fn(&Discard<'_>) + Send + Sync + 'static) -> Self {
+        Self { hook: Some(Arc::new(hook)), ..self }
+    }
+
+    /// The size of the mailbox's ring, which both ends must agree on. The default is 128 KiB.
+    pub fn ring_bytes(self, bytes: usize) -> Self {
+        Self { ring_bytes: bytes, ..self }
+    }
+
+    /// How this end detects messages: see [`MailboxOptions::arrival`].
+    pub fn arrival(self, arrival: Arrival) -> Self {
+        Self { mailbox: self.mailbox.arrival(arrival), ..self }
+    }
+
+    /// See [`MailboxOptions::fallback`].
+    pub fn fallback(self, arrival: Arrival) -> Self {
+        Self { mailbox: self.mailbox.fallback(arrival), ..self }
+    }
+
+    /// See [`MailboxOptions::vouch_for_order`].
+    pub fn vouch_for_order(self, vouch: bool) -> Self {
+        Self { mailbox: self.mailbox.vouch_for_order(vouch), ..self }
+    }
+
+    /// Records are sized by the ring, so that the ends need not agree on the eager limit.
+    pub(super) fn mailbox(&self) -> MailboxOptions {
+        let max_record = size_of::<Header>() + self.ring_bytes / 4;
+        self.mailbox.clone().ring_bytes(self.ring_bytes).max_record(max_record)
+    }
+
+    /// What this end proposes.
+    pub(super) fn limits(&self) -> Result<Limits, ConnectError> {
+        within("generations", self.generations, 1..=LAST_GENERATION)?;
+        within("quarantine", self.quarantine, 1..=usize::MAX)?;
+        let ring_bytes = within("ring_bytes", self.ring_bytes, 1024..=1 << 28)?;
+        let eager = within("eager_limit", self.eager_limit, MIN_EAGER..=ring_bytes / 4)?;
+        let window = within("stream_window", self.stream_window, 0..=1 << 28)?;
+        Ok(Limits {
+            version: VERSION,
+            calls: within("calls", self.calls, 1..=MAX_CALLS)? as u16,
+            eager: eager as u32,
+            payload: within("max_payload", self.max_payload, MIN_EAGER..=MAX_PAYLOAD)? as u32,
+            stream_window: window.max(2 * (eager + ITEM_OVERHEAD)) as u32,
+        })
+    }
+}
+
+fn within<T>(name: &str, value: T, range: RangeInclusive<T>) -> Result<T, ConnectError>
+where
+    T: PartialOrd + fmt::Display,
+{
+    if range.contains(&value) {
+        return Ok(value);
+    }
+    let (least, most) = range.into_inner();
+    let reason = format!("the RPC option `{name}` is {value}, but must be from {least} to {most}");
+    Err(ConnectError::unsupported(reason))
+}
+
+/// The limits that hold between two ends.
+pub(super) fn settle(ours: &Limits, theirs: &Limits) -> Result<Limits, ConnectError> {
+    if ours.version != theirs.version {
+        return Err(ConnectError::mismatch("RPC version", ours.version, theirs.version));
+    }
+    let payload = ours.payload.min(theirs.payload);
+    let limits = Limits {
+        version: ours.version,
+        calls: ours.calls.min(theirs.calls),
+        eager: ours.eager.min(theirs.eager).min(payload),
+        payload,
+        stream_window: ours.stream_window.min(theirs.stream_window),
+    };
+    let (eager, window) = (limits.eager as usize, limits.stream_window as usize);
+    if limits.calls == 0 || eager < MIN_EAGER || window < 2 * (eager + ITEM_OVERHEAD) {
+        return Err(ConnectError::unsupported(format!("the peer's {theirs:?} are unusable")));
+    }
+    Ok(limits)
+}
+
+impl Default for RpcOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for RpcOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RpcOptions")
+            .field("mailbox", &self.mailbox())
+            .field("calls", &self.calls)
+            .field("eager_limit", &self.eager_limit)
+            .field("max_payload", &self.max_payload)
+            .field("stream_window", &self.stream_window)
+            .field("quarantine", &self.quarantine)
+            .finish_non_exhaustive()
+    }
+}

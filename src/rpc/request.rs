@@ -1,0 +1,101 @@
+//! A request whose types are not known yet.
+
+use alloc::borrow::Cow;
+use alloc::vec::Vec;
+use core::fmt;
+use core::mem::ManuallyDrop;
+
+use bluebell_layouts::rpc::{Label, cause};
+
+use super::responder::Duty;
+use super::{Method, Payload, Responder, StreamMethod, StreamResponder};
+
+/// A call to one of the methods that a [`Server`](super::Server) serves.
+///
+/// Offer it each method in turn until one is accepted. Dropping it unaccepted fails the call with
+/// [`RpcError::Unanswered`](super::RpcError::Unanswered).
+#[must_use = "dropping a request fails the call"]
+pub struct Request<'a, 'w> {
+    label: u64,
+    /// The payload, unless it was pulled.
+    lent: &'a [u8],
+    unaccepted: Unaccepted<'w>,
+}
+
+/// The duty to answer and any pulled payload, until the request is accepted.
+struct Unaccepted<'w>(ManuallyDrop<Option<(Duty<'w>, Option<Vec<u8>>)>>);
+
+impl Drop for Unaccepted<'_> {
+    /// Out of line and by value, so that an accepted request never has to be in memory.
+    #[inline(always)]
+    fn drop(&mut self) {
+        #[cold]
+        #[inline(never)]
+        fn drop_both(_: Duty<'_>, _: Option<Vec<u8>>) {}
+
+        if let Some((duty, pulled)) = self.0.take() {
+            drop_both(duty, pulled);
+        }
+    }
+}
+
+impl<'a, 'w> Request<'a, 'w> {
+    #[inline(always)]
+    pub(super) fn new(duty: Duty<'w>, label: u64, payload: Cow<'a, [u8]>) -> Self {
+        let (lent, pulled) = match payload {
+            Cow::Borrowed(lent) => (lent, None),
+            Cow::Owned(pulled) => (&[][..], Some(pulled)),
+        };
+        Self { label, lent, unaccepted: Unaccepted(ManuallyDrop::new(Some((duty, pulled)))) }
+    }
+
+    /// The method's id.
+    #[inline]
+    pub fn method(&self) -> u16 {
+        Label::unpack(self.label).subject
+    }
+
+    /// The payload and the means to answer, if this is a call to `method` not yet accepted.
+    #[inline(always)]
+    pub fn accept<Q: Payload + ?Sized, R: Payload + ?Sized>(
+        &mut self,
+        method: Method<Q, R>,
+    ) -> Option<(Q::Lent<'a>, Responder<'w, R>)> {
+        let (payload, duty) = self.open::<Q>(method.label())?;
+        Some((payload, Responder::new(duty)))
+    }
+
+    /// As [`accept`](Self::accept), for a stream.
+    pub fn accept_stream<Q: Payload + ?Sized, R: Payload + ?Sized>(
+        &mut self,
+        method: StreamMethod<Q, R>,
+    ) -> Option<(Q::Lent<'a>, StreamResponder<'w, R>)> {
+        let (payload, duty) = self.open::<Q>(method.label())?;
+        Some((payload, StreamResponder::new(duty)))
+    }
+
+    #[inline(always)]
+    fn open<Q: Payload + ?Sized>(&mut self, label: u64) -> Option<(Q::Lent<'a>, Duty<'w>)> {
+        if label != self.label {
+            return None;
+        }
+        let (duty, pulled) = self.unaccepted.0.take()?;
+        let payload = match pulled {
+            None => Q::lend(Cow::Borrowed(self.lent)),
+            Some(pulled) => Q::lend(Cow::Owned(pulled)),
+        };
+        match payload {
+            Some(payload) => Some((payload, duty)),
+            None => {
+                let _ = duty.fail(cause::WRONG_TYPE, 0);
+                None
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Request<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("method", &self.method()).finish_non_exhaustive()
+    }
+}

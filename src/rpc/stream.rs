@@ -1,0 +1,95 @@
+//! A stream of replies to one call.
+
+use alloc::borrow::Cow;
+use alloc::vec::Vec;
+use core::fmt;
+use core::iter::FusedIterator;
+use core::marker::PhantomData;
+use core::task::{Context, Poll};
+
+use super::call::{Hold, replace_contents};
+use super::session::NO_SLOT;
+use super::{Payload, RpcError};
+use crate::Instant;
+
+/// The replies to a streaming call, in order. Dropping it cancels the call.
+///
+/// It gives items, then at most one error, then `None`; so `None` without an error is the end
+/// mark. As an [`Iterator`] it waits for each item, at most until the call's deadline.
+#[must_use = "dropping a stream cancels it"]
+pub struct Stream<'w, R: ?Sized> {
+    hold: Hold<'w>,
+    item: PhantomData<fn(&R)>,
+}
+
+impl<'w, R: Payload + ?Sized> Stream<'w, R> {
+    pub(super) fn new(hold: Hold<'w>) -> Self {
+        Self { hold, item: PhantomData }
+    }
+
+    /// Polls the connection, and gives the next item if it has arrived.
+    pub fn try_next(&mut self) -> Poll<Option<Result<R::Owned, RpcError>>> {
+        self.take(R::own)
+    }
+
+    /// As [`try_next`](Self::try_next), and has the task woken if the item has not arrived. It suits
+    /// [`poll_fn`](core::future::poll_fn).
+    pub fn poll_next(
+        &mut self,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<R::Owned, RpcError>>> {
+        let next = self.try_next();
+        if next.is_pending() {
+            self.hold.session.borrow_mut().wake_later(context.waker());
+        }
+        next
+    }
+
+    /// Has [`Client::next_finished`](super::Client::next_finished) give `token` whenever there is
+    /// something to take.
+    pub fn set_token(&mut self, token: u64) {
+        self.hold.session.borrow_mut().set_token(self.hold.index, token);
+    }
+
+    fn take<T>(
+        &mut self,
+        decode: impl FnOnce(Cow<'_, [u8]>) -> Option<T>,
+    ) -> Poll<Option<Result<T, RpcError>>> {
+        let next = self.hold.session.borrow_mut().take_item(self.hold.index, decode);
+        if let Poll::Ready(None | Some(Err(_))) = next {
+            self.hold.index = NO_SLOT;
+        }
+        next
+    }
+}
+
+impl Stream<'_, [u8]> {
+    /// As [`try_next`](Self::try_next), but replaces the contents of `item`, and so need not allocate.
+    pub fn try_next_into(&mut self, item: &mut Vec<u8>) -> Poll<Option<Result<(), RpcError>>> {
+        self.take(|bytes| {
+            replace_contents(item, bytes);
+            Some(())
+        })
+    }
+}
+
+impl<R: Payload + ?Sized> Iterator for Stream<'_, R> {
+    type Item = Result<R::Owned, RpcError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            match self.try_next() {
+                Poll::Ready(next) => return next,
+                Poll::Pending => self.hold.session.borrow().pause(Instant::MAX),
+            }
+        }
+    }
+}
+
+impl<R: Payload + ?Sized> FusedIterator for Stream<'_, R> {}
+
+impl<R: ?Sized> fmt::Debug for Stream<'_, R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stream").field(&self.hold).finish()
+    }
+}

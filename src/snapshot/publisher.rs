@@ -1,0 +1,141 @@
+//! The side that owns the value.
+
+use alloc::sync::Arc;
+use core::marker::PhantomData;
+use core::sync::atomic::Ordering::Relaxed;
+
+use bluebell_layouts::Layout;
+use bluebell_layouts::snapshot::{SnapshotKeys, SnapshotTerms};
+
+use super::{seal, terms};
+use crate::connect::{ConnectError, Disconnected, Endpoint, Kind, Link, Protocol};
+use crate::{Access, Domain, Error, QueueOptions, Region};
+
+#[derive(Debug)]
+struct Published {
+    region: Region,
+    domain: Domain,
+    /// Random, so that one publisher's value never verifies as another's.
+    identity: u64,
+}
+
+/// The one writer of a value. It needs no worker, so it may live on any thread.
+#[derive(Debug)]
+pub struct Publisher<T> {
+    options: FeedOptions<T>,
+    version: u64,
+}
+
+impl<T: Layout> Publisher<T> {
+    /// Publishes `value` as version 1, in memory that peers in `domain` may read but not write.
+    pub fn new(domain: &Domain, value: &T) -> Result<Self, Error> {
+        let region =
+            domain.region(seal::VALUE + size_of::<T>().next_multiple_of(8), Access::REMOTE_READ)?;
+        let identity = u64::from_ne_bytes(crate::route::random()?);
+        let published = Arc::new(Published { region, domain: domain.clone(), identity });
+        let mut publisher =
+            Self { options: FeedOptions { published, layout: PhantomData }, version: 0 };
+        publisher.publish(value);
+        Ok(publisher)
+    }
+
+    /// Replaces the value and returns its version. It never waits for readers.
+    #[inline]
+    pub fn publish(&mut self, value: &T) -> u64 {
+        let Published { region, identity, .. } = &*self.options.published;
+        let words = region.words();
+        self.version += 1;
+        seal::write(*identity, self.version, value.bytes(), |index, word| {
+            if let Some(target) = words.get(index) {
+                target.store(word, Relaxed);
+            }
+        });
+        self.version
+    }
+
+    /// The version last published.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    /// The options with which a [`Feed`] connects a subscriber to this value.
+    pub fn feed_options(&self) -> FeedOptions<T> {
+        self.options.clone()
+    }
+}
+
+/// Names a [`Publisher`]'s value, and keeps its last version readable after it is dropped.
+#[derive(Clone, Debug)]
+pub struct FeedOptions<T> {
+    published: Arc<Published>,
+    layout: PhantomData<fn() -> T>,
+}
+
+/// The publisher's end of one subscriber's connection. The subscriber can read while this lives.
+///
+/// Its worker has to be driven, for the keepalives. Drop it once [`status`](Endpoint::status) fails.
+/// It joins the publisher's domain, so its peer can reach whatever else has a remote key there.
+#[derive(Debug)]
+pub struct Feed<'w, T> {
+    link: Link<'w>,
+    _options: FeedOptions<T>,
+}
+
+impl<'w, T: Layout> Endpoint<'w> for Feed<'w, T> {
+    type Options = FeedOptions<T>;
+}
+
+impl<'w, T: Layout> Protocol<'w> for Feed<'w, T> {
+    const KIND: Kind = Kind::Snapshot;
+    type Settings = FeedOptions<T>;
+    type Terms = SnapshotTerms;
+    type Keys = SnapshotKeys;
+    type Prepared = FeedOptions<T>;
+
+    fn terms(_: &FeedOptions<T>) -> Result<SnapshotTerms, ConnectError> {
+        Ok(terms::of::<T>(true))
+    }
+
+    fn agree(ours: &SnapshotTerms, theirs: &SnapshotTerms) -> Result<(), ConnectError> {
+        terms::agree(ours, theirs)
+    }
+
+    fn domain(options: &FeedOptions<T>) -> Option<Domain> {
+        Some(options.published.domain.clone())
+    }
+
+    fn queue<'q>(_: &FeedOptions<T>, base: QueueOptions<'q>) -> QueueOptions<'q> {
+        base.send_depth(8).receive_depth(0)
+    }
+
+    fn prepare(
+        _: &mut Link<'w>,
+        options: &FeedOptions<T>,
+        _: &SnapshotTerms,
+    ) -> Result<(FeedOptions<T>, SnapshotKeys), ConnectError> {
+        let (remote, identity) = (options.published.region.remote(), options.published.identity);
+        let keys =
+            SnapshotKeys { address: remote.address(), identity, key: remote.key(), reserved: 0 };
+        Ok((options.clone(), keys))
+    }
+
+    fn establish(
+        link: Link<'w>,
+        options: FeedOptions<T>,
+        _: &SnapshotKeys,
+    ) -> Result<Self, ConnectError> {
+        Ok(Self { link, _options: options })
+    }
+
+    fn link(&self) -> &Link<'w> {
+        &self.link
+    }
+
+    fn link_mut(&mut self) -> &mut Link<'w> {
+        &mut self.link
+    }
+
+    fn finish_sending(&mut self) -> Result<Option<u64>, Disconnected> {
+        Ok(Some(0))
+    }
+}

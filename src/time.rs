@@ -1,0 +1,85 @@
+//! Time, which a `no_std` caller supplies.
+#![allow(unsafe_code)]
+
+use core::ops::{Add, AddAssign, Sub};
+use core::time::Duration;
+
+/// A point in time, in nanoseconds since some start that the [`Clock`] chooses.
+///
+/// Arithmetic saturates, so a very long timeout means "never" and not a panic.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Instant(u64);
+
+impl Instant {
+    /// Later than any other instant.
+    pub const MAX: Self = Self(u64::MAX);
+
+    /// The instant so many nanoseconds after the clock's start.
+    #[inline]
+    pub const fn from_nanos(nanos: u64) -> Self {
+        Self(nanos)
+    }
+
+    /// Nanoseconds since the clock's start.
+    #[inline]
+    pub const fn as_nanos(self) -> u64 {
+        self.0
+    }
+}
+
+impl Add<Duration> for Instant {
+    type Output = Self;
+
+    #[inline]
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)))
+    }
+}
+
+impl AddAssign<Duration> for Instant {
+    #[inline]
+    fn add_assign(&mut self, duration: Duration) {
+        *self = *self + duration;
+    }
+}
+
+impl Sub for Instant {
+    type Output = Duration;
+
+    /// The time from `earlier` to `self`, or zero if `earlier` is later.
+    #[inline]
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// A source of time that never goes back. Any `Fn() -> Instant` is one.
+pub trait Clock: Send + 'static {
+    /// The time now. Polling calls this, so it should not enter the kernel.
+    fn now(&self) -> Instant;
+}
+
+impl<F: Fn() -> Instant + Send + 'static> Clock for F {
+    #[inline]
+    fn now(&self) -> Instant {
+        self()
+    }
+}
+
+/// The system's monotonic clock. Every worker of a process counts from the same start.
+#[cfg(feature = "std")]
+pub(crate) fn system_clock() -> impl Clock {
+    static START: std::sync::OnceLock<u64> = std::sync::OnceLock::new();
+    let start = *START.get_or_init(monotonic_nanos);
+    move || Instant(monotonic_nanos().saturating_sub(start))
+}
+
+/// The clock of `std::time::Instant`, whose arithmetic costs several times as much as the reading.
+#[cfg(feature = "std")]
+#[inline]
+fn monotonic_nanos() -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes only to `time`. It cannot fail, since Linux always has this clock.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

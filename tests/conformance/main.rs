@@ -1,0 +1,16 @@
+//! The conformance suite. It runs unchanged on every rig; [`rig`] says how one is chosen.
+
+mod bulk;
+mod connect;
+mod connect_fork;
+mod connect_sleep;
+mod mailbox;
+mod memory;
+mod queue_batches;
+mod queue_failures;
+mod queue_limits;
+mod queue_operations;
+mod queue_sharing;
+mod rig;
+mod rpc;
+mod snapshot;

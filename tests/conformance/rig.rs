@@ -1,0 +1,128 @@
+//! The rig that `BLUEBELL_RIG` names, and what tests on it have in common.
+
+use bluebell::{
+    Access, Completion, DataPath, Device, Domain, QueueOptions, QueuePair, Received, Region, Worker,
+};
+use std::time::{Duration, Instant};
+
+/// Long enough for an emulated guest on a busy host. It only turns a hang into a failure.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The devices of a connection's two ends.
+pub fn devices() -> (Device, Device) {
+    use DataPath::{Direct, Verbs};
+    let open = |path| {
+        let options = Device::options().path(path);
+        let options = match std::env::var("BLUEBELL_DEVICE") {
+            Ok(name) => options.name(name),
+            Err(_) => options,
+        };
+        options.open().unwrap_or_else(|error| panic!("this rig cannot run: {error}"))
+    };
+    match std::env::var("BLUEBELL_RIG").as_deref().unwrap_or("sim") {
+        "sim" => simulated(),
+        "libmlx5-direct" | "hardware" => (open(Direct), open(Direct)),
+        "libmlx5-verbs" | "rxe" => (open(Verbs), open(Verbs)),
+        "libmlx5-mixed" => (open(Direct), open(Verbs)),
+        rig => panic!("BLUEBELL_RIG names no rig: {rig}"),
+    }
+}
+
+fn simulated() -> (Device, Device) {
+    let simulator = bluebell::sim::Simulator::new();
+    (simulator.device().unwrap(), simulator.device().unwrap())
+}
+
+/// One end of a connection.
+pub struct End {
+    pub worker: Worker,
+    pub domain: Domain,
+}
+
+impl End {
+    pub fn on(device: &Device) -> Self {
+        Self { worker: device.worker().unwrap(), domain: device.domain().unwrap() }
+    }
+
+    pub fn queue_pair(&self, options: &QueueOptions<'_>) -> QueuePair<'_> {
+        self.worker.queue_pair(&self.domain, options).unwrap()
+    }
+
+    /// A region that allows everything, and holds `bytes`.
+    pub fn region_of(&self, bytes: &[u8]) -> Region {
+        let region = self.region(bytes.len());
+        region.write(0, bytes).unwrap();
+        region
+    }
+
+    /// A zeroed region that allows everything.
+    pub fn region(&self, len: usize) -> Region {
+        self.domain.region(len, Access::all()).unwrap()
+    }
+}
+
+pub fn ends() -> (End, End) {
+    let (near, far) = devices();
+    (End::on(&near), End::on(&far))
+}
+
+/// Two queue pairs with the same options, connected to each other.
+pub fn connect<'a, 'b>(
+    near: &'a End,
+    far: &'b End,
+    options: &QueueOptions<'_>,
+) -> (QueuePair<'a>, QueuePair<'b>) {
+    join(near.queue_pair(options), far.queue_pair(options))
+}
+
+pub fn join<'a, 'b>(
+    mut near: QueuePair<'a>,
+    mut far: QueuePair<'b>,
+) -> (QueuePair<'a>, QueuePair<'b>) {
+    near.connect(&far.address()).unwrap();
+    far.connect(&near.address()).unwrap();
+    (near, far)
+}
+
+/// Calls `poll` until it gives something.
+#[track_caller]
+pub fn wait<T>(worker: &Worker, mut poll: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = poll() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "nothing happened in {PATIENCE:?}");
+        worker.relax();
+    }
+}
+
+#[track_caller]
+pub fn next_completion(queue: &mut QueuePair) -> Completion {
+    wait(queue.worker(), || queue.poll_send())
+}
+
+/// Waits for the next completion, which must be the success of `id`.
+#[track_caller]
+pub fn completed(queue: &mut QueuePair, id: u64) -> Completion {
+    let completion = next_completion(queue);
+    assert_eq!((completion.result(), completion.id()), (Ok(()), Some(id)));
+    completion
+}
+
+#[track_caller]
+pub fn next_received(queue: &mut QueuePair) -> Received {
+    wait(queue.worker(), || queue.poll_recv())
+}
+
+pub fn random_bytes(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+pub fn contents(region: &Region) -> Vec<u8> {
+    let mut bytes = vec![0; region.len()];
+    region.read(0, &mut bytes).unwrap();
+    bytes
+}

@@ -1,0 +1,12 @@
+//! Connections under faults and bad input, at scale, and on the rigs that can show more.
+
+mod events;
+mod failures;
+mod guests;
+mod handshake;
+mod leaks;
+mod listener;
+mod locked_memory;
+mod routes;
+mod scale;
+mod support;

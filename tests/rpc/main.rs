@@ -1,0 +1,5 @@
+//! RPC on the stepped simulator, where a run replays exactly from its seed.
+
+mod chaos;
+mod heap;
+mod limits;

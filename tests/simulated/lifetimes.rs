@@ -1,0 +1,178 @@
+//! Nothing leaks, and nothing is reused while the card can still reach it.
+
+use crate::support::{Net, contents};
+use bluebell::sim::{Card, CardOptions, Grain, Objects, Sabotage, Simulator};
+use bluebell::{Access, Cause, Completion, Error, Inline, QueueOptions, op};
+
+/// Makes one of everything, and uses it.
+fn set_up(sim: &Simulator, card: &Card) -> Result<(), Error> {
+    let device = card.open()?;
+    let (worker, domain) = (device.worker()?, device.domain()?);
+    let region = domain.region(64, Access::REMOTE_WRITE)?;
+    let mut pool = domain.pool(2, 64)?;
+    let shared = QueueOptions::new()
+        .completion_queue(&worker.completion_queue(1024)?)
+        .shared_receive_queue(&worker.shared_receive_queue(&domain, 4, 1)?);
+    let mut a = worker.queue_pair(&domain, &QueueOptions::new())?;
+    let mut b = worker.queue_pair(&domain, &shared)?;
+    a.post_recv(pool.take().unwrap(), 0)?;
+    b.post_recv(pool.take().unwrap(), 0)?;
+    a.connect(&b.address())?;
+    b.connect(&a.address())?;
+    a.post(op::write(Inline(&[1; 64]), region.remote()))?;
+    sim.settle();
+    assert_eq!(contents(&region), [1; 64]);
+    Ok(())
+}
+
+#[test]
+fn each_set_up_call_can_fail_and_leaks_nothing() {
+    let mut failed = std::collections::BTreeSet::new();
+    for skip in 0.. {
+        let sim = Simulator::stepped(0);
+        let card = sim.add_card(&CardOptions::new()).unwrap();
+        sim.fail_set_up(skip, libc::EIO);
+        let outcome = set_up(&sim, &card);
+        // A device that was still open would be counted, and it is open while anything of it lives.
+        assert_eq!(card.objects(), Objects::default(), "after {outcome:?}");
+        if sim.cancel_set_up_failure() {
+            assert_eq!(outcome, Ok(()));
+            break;
+        }
+        match outcome {
+            Err(Error::Call { call, errno: libc::EIO }) => failed.insert(call),
+            other => panic!("call {skip} failed, and the outcome was {other:?}"),
+        };
+    }
+    let calls = "ibv_alloc_pd ibv_alloc_td ibv_create_cq ibv_create_srq ibv_modify_qp ibv_open_device ibv_reg_mr mlx5dv_create_qp";
+    assert_eq!(Vec::from_iter(failed).join(" "), calls);
+}
+
+#[test]
+fn a_failed_queue_pair_gives_back_what_it_took_while_its_device_stays_open() {
+    let net = Net::calm();
+    let before = net.a.card.objects();
+    let made = (0..).find(|&skip| {
+        net.sim.fail_set_up(skip, libc::ENOMEM);
+        let made = net.a.worker.queue_pair(&net.a.domain, &QueueOptions::new()).is_ok();
+        assert_eq!(net.a.card.objects(), before);
+        made
+    });
+    assert!(made >= Some(3));
+}
+
+#[test]
+fn the_locked_memory_limit_is_explained_and_a_smaller_request_then_works() {
+    let net = Net::new(0, Default::default(), &CardOptions::new().memlock(64 << 10));
+    let before = net.a.card.objects();
+    let region = net.a.domain.region(16 << 20, Access::empty()).unwrap_err();
+    assert_eq!(
+        region,
+        Error::LockedMemory { call: "ibv_reg_mr", bytes: 16 << 20, limit: 64 << 10 }
+    );
+    let queue = net.a.worker.completion_queue(100_000).unwrap_err();
+    assert!(matches!(queue, Error::LockedMemory { call: "ibv_create_cq", .. }), "{queue}");
+    assert_eq!(net.a.card.objects(), before);
+    net.a.domain.region(4096, Access::empty()).unwrap();
+}
+
+#[test]
+fn a_late_reads_buffer_is_out_of_reach_until_it_completes() {
+    let net = Net::calm();
+    let ((mut a, _b), source) = (net.pair(), net.b.region(128, 7));
+    let mut pool = net.a.domain.pool(1, 128).unwrap();
+    net.sim.hold(Grain::Line);
+    a.post(op::read(pool.take().unwrap(), source.remote()).signaled(0)).unwrap();
+    while let Some(piece) = net.sim.pieces().pop() {
+        assert!(a.poll_send().is_none() && pool.take().is_none());
+        assert!(net.sim.move_piece(&piece));
+    }
+    drop(net.completion(&mut a));
+    assert_eq!(*pool.take().unwrap(), [7; 128]);
+}
+
+#[test]
+fn a_dropped_queue_pairs_read_never_lands_in_the_recycled_buffer() {
+    let net = Net::calm();
+    let ((mut a, _b), source) = (net.pair(), net.b.region(128, 7));
+    let mut pool = net.a.domain.pool(1, 128).unwrap();
+    net.sim.hold(Grain::Line);
+    a.post(op::read(pool.take().unwrap(), source.remote())).unwrap();
+    assert_eq!(net.sim.pieces().len(), 2);
+    drop(a);
+    let buffer = pool.take().unwrap();
+    net.sim.release();
+    net.sim.settle();
+    assert_eq!(*buffer, [0; 128]);
+}
+
+#[test]
+fn a_forgotten_queue_pairs_read_lands_in_memory_that_is_still_registered() {
+    let net = Net::calm();
+    let ((mut a, _b), source) = (net.pair(), net.b.region(128, 7));
+    let mut pool = net.a.domain.pool(1, 128).unwrap();
+    net.sim.hold(Grain::Line);
+    a.post(op::read(pool.take().unwrap(), source.remote())).unwrap();
+    let regions = net.a.card.objects().regions;
+    std::mem::forget(a);
+    assert!(pool.take().is_none());
+    drop(pool);
+    assert_eq!(net.sim.pieces().len(), 2);
+    net.sim.release();
+    net.sim.settle();
+    assert_eq!(net.a.card.objects().regions, regions);
+}
+
+#[test]
+fn a_region_dropped_in_the_middle_of_a_write_fails_the_rest() {
+    let net = Net::calm();
+    let ((mut a, _b), source, target) = (net.pair(), net.a.region(128, 7), net.b.region(128, 0));
+    net.sim.hold(Grain::Line);
+    a.post(op::write(source.span(), target.remote())).unwrap();
+    assert!(net.sim.move_piece(&net.sim.pieces()[0]));
+    assert_eq!(target.into_vec(), [[7; 64], [0; 64]].concat());
+    net.sim.release();
+    assert_eq!(net.outcome(&mut a), Err(Cause::RemoteAccess));
+}
+
+#[test]
+fn a_card_that_misorders_still_finishes_with_a_buffer_before_it_comes_back() {
+    let net = Net::calm();
+    let ((mut a, _b), source) = (net.pair(), net.b.region(64, 7));
+    let mut pool = net.a.domain.pool(2, 64).unwrap();
+    net.sim.sabotage(Some(Sabotage::Misorder), 1);
+    net.sim.hold(Grain::Line);
+    for id in 0..2 {
+        a.post(op::read(pool.take().unwrap(), source.remote()).signaled(id)).unwrap();
+    }
+    let mut returned = 0;
+    while let Some(piece) = net.sim.pieces().pop() {
+        assert!(net.sim.move_piece(&piece));
+        net.sim.settle();
+        for buffer in std::iter::from_fn(|| a.poll_send()).flat_map(Completion::into_buffers) {
+            assert_eq!(*buffer, [7; 64], "the card has yet to write it");
+            returned += 1;
+        }
+    }
+    assert_eq!(returned, 2);
+}
+
+#[test]
+fn printing_a_region_does_not_read_bytes_that_a_peer_may_be_writing() {
+    let net = Net::calm();
+    let region = net.a.domain.adopt(vec![0; 64], Access::REMOTE_WRITE).unwrap();
+    let before = format!("{region:?}");
+    region.write(0, &[1; 64]).unwrap();
+    assert_eq!(format!("{region:?}"), before);
+}
+
+#[test]
+fn pages_that_cannot_be_registered_in_part_are_registered_whole() {
+    let net = Net::calm();
+    net.sim.fail_set_up(0, libc::EINVAL);
+    let region = net.b.domain.region(5, Access::REMOTE_WRITE).unwrap();
+    assert_eq!((region.len(), region.span().len(), region.remote().len()), (5, 5, 5));
+    let (mut a, _b) = net.pair();
+    a.post(op::write(Inline(b"hello"), region.remote()).signaled(0)).unwrap();
+    assert_eq!((net.outcome(&mut a), contents(&region)), (Ok(()), b"hello".to_vec()));
+}

@@ -1,0 +1,9 @@
+//! The library on the stepped simulator, where a test decides what the card does and when.
+
+mod chaos;
+mod doorbells;
+mod faults;
+mod fences;
+mod lifetimes;
+mod queues;
+mod support;

@@ -1,0 +1,103 @@
+//! Rings under pressure: wrapping, sharing and both sizes of CQE.
+
+use crate::support::{Net, contents};
+use bluebell::sim::{CardOptions, Chaos, Syndrome};
+use bluebell::{Cause, Error, Inline, LinkLayer, PostError, QueueOptions, op};
+
+#[test]
+fn a_failed_queue_pairs_completions_never_reach_the_next_with_its_number() {
+    let net = Net::calm();
+    let options = QueueOptions::new().send_depth(14).receive_depth(8).max_inline(0);
+    let queue = net.a.worker.completion_queue(2 * options.completions_needed()).unwrap();
+    let (options, target) = (options.completion_queue(&queue), net.b.region(1, 0));
+    let source = net.a.region(1, 1);
+    let write = || op::write(source.span(), target.remote());
+    let (mut steady, _steady_peer) = net.pair_with(&options);
+    let mut number = None;
+    for round in 0..20 {
+        let (mut doomed, _peer) = net.pair_with(&options);
+        assert_eq!(*number.get_or_insert(format!("{doomed:?}")), format!("{doomed:?}"));
+        let third = net.a.worker.queue_pair(&net.a.domain, &options);
+        assert!(matches!(third, Err(Error::CompletionQueueFull { .. })));
+        doomed.post(write().signaled(round)).unwrap();
+        let first = net.completion(&mut doomed);
+        assert_eq!((first.id(), first.result()), (Some(round), Ok(())));
+        assert!(doomed.poll_send().is_none() && doomed.poll_recv().is_none());
+
+        let posted = (0..).take_while(|id| steady.post(write().signaled(*id)).is_ok()).count();
+        net.sim.settle();
+        // Unsignaled work takes an entry too when it is flushed.
+        net.a.card.fail_work(0, Syndrome::RemoteAccess);
+        while doomed.post(write()).is_ok() {}
+        while doomed.post_recv((), 0).is_ok() {}
+        net.sim.settle();
+        drop(doomed);
+        for id in 0..posted as u64 {
+            let completion = net.completion(&mut steady);
+            assert_eq!((completion.id(), completion.result()), (Some(id), Ok(())));
+        }
+    }
+}
+
+/// A queue's positions start 2^16 short of 2^32, so this takes them past both wraps.
+#[test]
+fn two_hundred_thousand_messages_of_every_size_cross_every_wrap_under_chaos() {
+    const MESSAGES: u32 = 200_000;
+    let net = Net::new(1, Chaos::LINES | Chaos::DELAY, &CardOptions::new());
+    let (mut a, mut b) = net.pair_with(&QueueOptions::new().send_depth(7));
+    let mut pool = net.b.domain.pool(32, 220).unwrap();
+    let pattern: Vec<u8> = (0..512_u32).map(|at| (at * 7) as u8).collect();
+    let message = |number: u32| &pattern[number as usize % 251..][..number as usize * 37 % 221];
+    let (mut sent, mut received) = (0, 0);
+    while received < MESSAGES {
+        while let Some(buffer) = pool.take() {
+            b.post_recv(buffer, 0).unwrap();
+        }
+        let arrival = net.wait(|| {
+            if sent < MESSAGES.min(received + 32) {
+                match a.post(op::send(Inline(message(sent))).immediate(sent)) {
+                    Ok(_) => sent += 1,
+                    Err(rejected) => assert_eq!(rejected.error, PostError::Full),
+                }
+            }
+            b.poll_recv()
+        });
+        assert_eq!(arrival.immediate(), Some(received));
+        assert_eq!(*arrival.into_buffer().unwrap(), *message(received));
+        received += 1;
+    }
+    assert_eq!(net.a.card.traffic().immediate_sends, MESSAGES.into());
+}
+
+#[test]
+fn small_messages_reach_their_buffers_at_both_sizes_of_cqe_and_on_both_link_layers() {
+    for (size, link_layer) in [(64, LinkLayer::InfiniBand), (128, LinkLayer::Ethernet)] {
+        let net =
+            Net::new(1, Chaos::all(), &CardOptions::new().cqe_size(size).link_layer(link_layer));
+        let (mut a, mut b) = net.pair_with(&QueueOptions::new().send_depth(2));
+        for len in 1..=65 {
+            let (inbox, copy) = (net.b.region(len, 0), net.a.region(len, 0));
+            let message = vec![len as u8; len];
+            b.post_recv(inbox.span(), 0).unwrap();
+            a.post(op::send(Inline(&message))).unwrap();
+            a.post(op::read(copy.span(), inbox.remote()).signaled(0)).unwrap();
+            assert_eq!((net.outcome(&mut a), net.wait(|| b.poll_recv()).len()), (Ok(()), len));
+            assert_eq!((contents(&inbox), contents(&copy)), (message.clone(), message));
+        }
+        b.post_recv((), 0).unwrap();
+        a.post(op::send(Inline(b"too long"))).unwrap();
+        assert_eq!(net.outcome(&mut a), Err(Cause::RemoteInvalidRequest));
+    }
+}
+
+#[test]
+fn reads_beyond_the_depth_wait_their_turn_and_atomics_keep_their_order() {
+    let net = Net::new(1, Chaos::all(), &CardOptions::new().read_depth(2));
+    let ((mut a, _b), word, results) = (net.pair(), net.b.region(8, 0), net.a.region(64 * 8, 0));
+    for index in 0..64 {
+        let result = results.span().slice(index * 8, 8).unwrap();
+        a.post(op::fetch_add(result, word.remote(), 1).signaled(0)).unwrap();
+    }
+    (0..64).for_each(|_| assert_eq!(net.outcome(&mut a), Ok(())));
+    assert_eq!(contents(&results), Vec::from_iter((0..64_u64).flat_map(u64::to_ne_bytes)));
+}

@@ -1,0 +1,9 @@
+//! The `bluebell` tool, run as a user runs it.
+
+mod decode;
+mod decode_bad_input;
+mod doctor;
+mod logs;
+mod perf;
+mod statistics;
+mod support;

@@ -1,0 +1,92 @@
+//! bluebell's rows of `cargo xtask bench`, which runs this under the stand-in.
+//!
+//! Everything measured goes through the public safe API, from outside the crate.
+
+mod bulk;
+mod guard;
+mod harness;
+mod mailboxes;
+mod message;
+mod queues;
+mod rpc;
+mod stand_in;
+
+use anyhow::{Context, Result, bail};
+use bluebell::DataPath;
+use bluebell::mailbox::Arrival;
+
+use harness::Harness;
+
+struct Case {
+    shape: &'static str,
+    driver: &'static str,
+    /// Operations in a run under callgrind. A timed run has `TIMED_FACTOR` times as many.
+    counted: u64,
+    run: fn(&mut Harness) -> Result<()>,
+}
+
+const TIMED_FACTOR: u64 = 20;
+
+/// A driver whose name ends like this is the same code on the verbs path.
+const VERBS: &str = "-verbs";
+
+fn cases() -> Vec<Case> {
+    let mut cases = Vec::new();
+    let mut add = |shape, drivers: &[&'static str], counted, run| {
+        cases.extend(drivers.iter().map(|&driver| Case { shape, driver, counted, run }));
+    };
+    let direct = &["bluebell"];
+    let both = &["bluebell", "bluebell-verbs"];
+    let (buffers, any_length) = (&["bluebell-buffers"], &["bluebell-any-length"]);
+
+    add("inline", both, 64_000, queues::inline::<true>);
+    add("inline", any_length, 64_000, queues::inline::<false>);
+    add("signaled", both, 64_000, queues::signaled::<true>);
+    add("signaled", any_length, 64_000, queues::signaled::<false>);
+    add("signaled", buffers, 64_000, queues::signaled_buffers);
+    add("batch", both, 64_000, queues::batch::<true>);
+    add("batch", any_length, 64_000, queues::batch::<false>);
+    add("batch", buffers, 64_000, queues::batch_buffers);
+    add("receive", both, 64_000, queues::receive);
+    add("receive", buffers, 64_000, queues::receive_buffers);
+
+    add("mailbox-stamped", both, 16_000, |h| mailboxes::one_way(h, Arrival::Stamped));
+    add("mailbox-checksummed", both, 16_000, |h| mailboxes::one_way(h, Arrival::Checksummed));
+    add("mailbox-immediate", both, 16_000, |h| mailboxes::one_way(h, Arrival::Immediate));
+    add("peers-1", direct, 16_000, |h| mailboxes::fan_in(h, 1));
+    add("peers-100", direct, 16_000, |h| mailboxes::fan_in(h, 100));
+    add("peers-1024", direct, 16_000, |h| mailboxes::fan_in(h, 1024));
+
+    add("rpc-stamped", both, 16_000, |h| rpc::echo(h, Arrival::Stamped, 1));
+    add("rpc-stamped-1024", direct, 16_000, |h| rpc::echo(h, Arrival::Stamped, 1024));
+    add("rpc-immediate", both, 16_000, |h| rpc::echo(h, Arrival::Immediate, 1));
+    add("rpc-immediate-1024", direct, 16_000, |h| rpc::echo(h, Arrival::Immediate, 1024));
+
+    add("bulk-4KiB", direct, 1000, |h| bulk::write(h, 4 << 10));
+    add("bulk-64KiB", direct, 400, |h| bulk::write(h, 64 << 10));
+    add("bulk-1MiB", direct, 16, |h| bulk::write(h, 1 << 20));
+    add("bulk-64MiB", direct, 1, |h| bulk::write(h, 64 << 20));
+    cases
+}
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match &arguments[..] {
+        [list] if list == "list" => {
+            for Case { shape, driver, counted, .. } in cases() {
+                let timed = counted * TIMED_FACTOR;
+                println!(
+                    r#"{{"shape":"{shape}","driver":"{driver}","counted":{counted},"timed":{timed}}}"#
+                );
+            }
+            Ok(())
+        }
+        [driver, shape, mode] => {
+            let case = cases().into_iter().find(|c| c.driver == driver && c.shape == shape);
+            let case = case.with_context(|| format!("no row is named {shape}/{driver}"))?;
+            let path = if driver.ends_with(VERBS) { DataPath::Verbs } else { DataPath::Direct };
+            (case.run)(&mut Harness::new(path, mode.parse()?, case.counted)?)
+        }
+        _ => bail!("usage: bluebell-bench list | DRIVER SHAPE (check | guard | OPERATIONS)"),
+    }
+}

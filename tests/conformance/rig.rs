@@ -3,10 +3,10 @@
 use bluebell::{
     Access, Completion, DataPath, Device, Domain, QueueOptions, QueuePair, Received, Region, Worker,
 };
-use std::time::{Duration, Instant};
 
-/// Long enough for an emulated guest on a busy host. It only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+#[path = "../common/patience.rs"]
+mod patience;
+pub use patience::{PATIENCE, wait};
 
 /// The devices of a connection's two ends.
 pub fn devices() -> (Device, Device) {
@@ -82,19 +82,6 @@ pub fn join<'a, 'b>(
     near.connect(&far.address()).unwrap();
     far.connect(&near.address()).unwrap();
     (near, far)
-}
-
-/// Calls `poll` until it gives something.
-#[track_caller]
-pub fn wait<T>(worker: &Worker, mut poll: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(value) = poll() {
-            return value;
-        }
-        assert!(start.elapsed() < PATIENCE, "nothing happened in {PATIENCE:?}");
-        worker.relax();
-    }
 }
 
 #[track_caller]

@@ -4,10 +4,10 @@ use bluebell::connect::{self, ConnectError, ConnectOptions, Connection, Disconne
 use bluebell::sim::{Card, CardOptions, Simulator};
 use bluebell::{Event, Worker, op};
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-/// It only turns a hang into a failure.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+#[path = "../common/patience.rs"]
+mod patience;
+pub use patience::{PATIENCE, wait};
 
 /// A card with one worker.
 pub struct Host {
@@ -42,19 +42,6 @@ pub fn try_pair<'w>(
 
 pub fn pair<'w>(near: &'w Host, far: &'w Host) -> (Connection<'w>, Connection<'w>) {
     connect::pair(&near.worker, &far.worker).unwrap()
-}
-
-/// Calls `poll` until it gives something.
-#[track_caller]
-pub fn wait<T>(worker: &Worker, mut poll: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(value) = poll() {
-            return value;
-        }
-        assert!(start.elapsed() < PATIENCE, "nothing happened in {PATIENCE:?}");
-        worker.relax();
-    }
 }
 
 /// Sends a message that is only its number.

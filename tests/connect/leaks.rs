@@ -1,18 +1,22 @@
 //! Set-up that fails, and set-up that is repeated, leave nothing behind.
 #![allow(unsafe_code)]
 
-use crate::support::{PATIENCE, assert_works, in_own_process, next, try_pair, wait};
+use crate::failing_kernel;
+use crate::support::{
+    PATIENCE, assert_works, in_own_process, in_prepared_process, next, try_pair, wait,
+};
 use bluebell::connect::{
     ConnectError, ConnectOptions, Connection, Dialer, Disconnected, Endpoint, Listener,
 };
-use bluebell::sim::{Card, CardOptions, Objects, Simulator};
-use bluebell::{Device, QueueOptions, Worker};
+use bluebell::sim::{CardOptions, Objects, Simulator};
+use bluebell::{DataPath, Device, Error, QueueOptions, Worker};
 use std::collections::BTreeSet;
 use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 /// What the process holds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 struct Footprint {
     descriptors: usize,
     heap_bytes: usize,
@@ -21,13 +25,14 @@ struct Footprint {
 
 impl Footprint {
     fn now() -> Self {
-        let statm = fs::read_to_string("/proc/self/statm").unwrap();
+        let first_number = |line: String| line.split(' ').next().unwrap().parse().unwrap();
+        let mapped_pages = first_number(fs::read_to_string("/proc/self/statm").unwrap());
         // SAFETY: the call has no preconditions.
         let heap = unsafe { libc::mallinfo2() };
         Self {
             descriptors: fs::read_dir("/proc/self/fd").unwrap().count(),
             heap_bytes: heap.uordblks + heap.hblkhd,
-            mapped_pages: statm.split(' ').next().unwrap().parse().unwrap(),
+            mapped_pages,
         }
     }
 
@@ -42,9 +47,12 @@ impl Footprint {
     }
 }
 
-/// Every kind of set-up call that a program makes, from opening the device on.
-fn set_up_everything(card: &Card) -> Result<(), ConnectError> {
-    let device = card.open()?;
+/// Every kind of set-up call that a program makes. `done` is called before anything is taken down.
+fn set_up_everything(
+    open: impl FnOnce() -> Result<Device, Error>,
+    done: impl FnOnce(),
+) -> Result<(), ConnectError> {
+    let device = open()?;
     let (near, far, domain) = (device.worker()?, device.worker()?, device.domain()?);
     let _pool = domain.pool(4, 64)?;
     let shared = QueueOptions::new()
@@ -52,8 +60,15 @@ fn set_up_everything(card: &Card) -> Result<(), ConnectError> {
         .shared_receive_queue(&far.shared_receive_queue(&domain, 8, 1)?);
     let (mut client, mut served) =
         try_pair((&near, &ConnectOptions::new()), (&far, &ConnectOptions::new().queue(shared)))?;
+    done();
     assert_works(&mut client, &mut served);
     Ok(())
+}
+
+/// The call that an error names.
+fn failed_call(error: &ConnectError) -> String {
+    let message = error.to_string();
+    message.split_once(" failed: ").unwrap_or_else(|| panic!("{message}")).0.to_owned()
 }
 
 #[test]
@@ -61,19 +76,19 @@ fn failing_each_set_up_call_in_turn_names_it_and_leaks_nothing() {
     in_own_process(|| {
         let sim = Simulator::stepped(0);
         let card = sim.add_card(&CardOptions::new()).unwrap();
-        set_up_everything(&card).unwrap();
+        set_up_everything(|| card.open(), || ()).unwrap();
         let before = Footprint::now();
         let mut calls = BTreeSet::new();
         for skip in 0.. {
             sim.fail_set_up(skip, libc::EIO);
-            let outcome = set_up_everything(&card);
+            let outcome = set_up_everything(|| card.open(), || ());
             assert_eq!(card.objects(), Objects::default(), "after {outcome:?}");
             if sim.cancel_set_up_failure() {
                 break;
             }
             // Without a thread domain a worker goes on, with plain doorbells.
             if let Err(error) = outcome {
-                calls.insert(error.to_string().split_once(" failed: ").unwrap().0.to_owned());
+                calls.insert(failed_call(&error));
             }
         }
         assert!(calls.len() >= 7, "{calls:?}");
@@ -155,7 +170,67 @@ fn cycles_through_rdma_core(cycles: usize) {
     });
 }
 
+/// Fails each `ioctl` and `mmap` of set-up in turn, and gives the calls that the errors name.
+fn fail_each_kernel_call(path: DataPath) -> BTreeSet<String> {
+    let attempt = |skip| {
+        failing_kernel::fail_after(skip);
+        let mut is_past_the_last = false;
+        let done = || is_past_the_last = failing_kernel::cancel();
+        (set_up_everything(|| Device::options().path(path).open(), done), is_past_the_last)
+    };
+    attempt(usize::MAX).0.unwrap();
+    let mut calls = BTreeSet::new();
+    for skip in 0.. {
+        let before = Footprint::now();
+        let (outcome, is_past_the_last) = attempt(skip);
+        assert_eq!(Footprint::now(), before, "after call {skip} failed: {outcome:?}");
+        calls.extend(outcome.err().as_ref().map(failed_call));
+        if is_past_the_last {
+            break;
+        }
+    }
+    calls
+}
+
+const SET_UP_CALLS: [&str; 13] = [
+    "ibv_open_device",
+    "ibv_query_device",
+    "ibv_query_port",
+    "ibv_query_gid_table",
+    "ibv_create_comp_channel",
+    "ibv_alloc_pd",
+    "mmap",
+    "ibv_reg_mr",
+    "ibv_create_cq",
+    "ibv_create_srq",
+    "ibv_modify_qp to INIT",
+    "ibv_modify_qp to RTR",
+    "ibv_modify_qp to RTS",
+];
+
+fn failing_kernel_calls_are_named_and_leak_nothing(paths: &[DataPath]) {
+    // Without the allocator's cache the heap is exact, and one lost object shows.
+    let exact =
+        |child: &mut Command| _ = child.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+    in_prepared_process(exact, || {
+        for &path in paths {
+            let calls = fail_each_kernel_call(path);
+            let create_qp =
+                if path == DataPath::Direct { "mlx5dv_create_qp" } else { "ibv_create_qp" };
+            for call in SET_UP_CALLS.into_iter().chain([create_qp]) {
+                assert!(calls.contains(call), "on {path:?}, {call} is not among {calls:?}");
+            }
+        }
+    });
+}
+
 mod rxe {
+    #[test]
+    #[ignore = "needs the rxe rig"]
+    fn failing_each_kernel_call_in_turn_names_it_and_leaks_nothing() {
+        super::failing_kernel_calls_are_named_and_leak_nothing(&[super::DataPath::Verbs]);
+    }
+
     #[test]
     #[ignore = "needs the rxe rig"]
     fn connections_leave_descriptors_and_memory_flat() {
@@ -164,6 +239,14 @@ mod rxe {
 }
 
 mod libmlx5 {
+    use bluebell::DataPath::{Direct, Verbs};
+
+    #[test]
+    #[ignore = "needs the libmlx5 rig"]
+    fn failing_each_kernel_call_in_turn_names_it_and_leaks_nothing() {
+        super::failing_kernel_calls_are_named_and_leak_nothing(&[Direct, Verbs]);
+    }
+
     #[test]
     #[ignore = "needs the libmlx5 rig"]
     fn connections_leave_descriptors_and_memory_flat() {

@@ -1,6 +1,7 @@
 //! Connections under faults and bad input, at scale, and on the rigs that can show more.
 
 mod events;
+mod failing_kernel;
 mod failures;
 mod guests;
 mod handshake;

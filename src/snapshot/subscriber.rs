@@ -89,8 +89,10 @@ impl<T: Layout> Subscriber<'_, T> {
     ///
     /// The value was current at some moment since the call that started that READ.
     pub fn try_read(&mut self) -> Result<Option<Snapshot<T>>, SnapshotError> {
+        // Ahead of a failure comes a success with no id, for the keepalives before it.
         if self.reading
             && let Some(completion) = self.link.queue.poll_send()
+            && (completion.id().is_some() || completion.result().is_err())
         {
             self.reading = false;
             if let Err(failure) = completion.result() {

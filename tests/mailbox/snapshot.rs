@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bluebell::connect::{ConnectError, Connection, Disconnected, Endpoint};
+use bluebell::connect::{self, ConnectError, ConnectOptions, Connection, Disconnected, Endpoint};
 use bluebell::layout::Layout;
 use bluebell::sim::Grain;
 use bluebell::snapshot::{Feed, Publisher, SnapshotError, Subscriber, SubscriberOptions};
@@ -169,6 +169,26 @@ fn a_read_does_not_return_what_an_abandoned_one_fetched() {
     hosts.sim.settle();
     ours.write();
     assert_eq!(ours.subscriber.read(hosts.deadline()).unwrap().value, [2; 2]);
+}
+
+#[test]
+fn a_read_that_fails_behind_a_keepalive_does_not_return_the_last_value() {
+    let hosts = Hosts::new();
+    let mut publisher = Publisher::new(&hosts.far.device().domain().unwrap(), &1u64).unwrap();
+    let (mut subscriber, _feed): (Subscriber<u64>, Feed<u64>) = connect::pair_with(
+        (&hosts.near, &ConnectOptions::new(), &SubscriberOptions::new()),
+        (&hosts.far, &ConnectOptions::new(), &publisher.feed_options()),
+    )
+    .unwrap();
+    assert_eq!(subscriber.read(hosts.deadline()).unwrap().value, 1);
+    hosts.sim.advance(Duration::from_secs(2));
+    hosts.near.poll();
+    hosts.sim.settle();
+    publisher.publish(&2);
+
+    hosts.sim.card_of(hosts.far.device()).unwrap().kill();
+    let outcome = subscriber.read(hosts.deadline());
+    assert!(matches!(outcome, Err(SnapshotError::Disconnected(_))), "{outcome:?}");
 }
 
 #[test]

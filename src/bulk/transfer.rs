@@ -84,8 +84,9 @@ impl Transfer {
 
     /// Takes the queue's send completions, posts what it can, and says whether the transfer is
     /// complete. Completions of other work are dropped: to keep them, use [`post`](Self::post) and
-    /// [`complete`](Self::complete) instead.
+    /// [`complete`](Self::complete) instead. It keeps the worker's timers running.
     pub fn poll(&mut self, queue: &mut QueuePair<'_>) -> Result<bool, BulkError> {
+        queue.worker().tick();
         while !self.is_complete()
             && let Some(completion) = queue.poll_send()
         {

@@ -3,9 +3,10 @@
 use crate::support::{
     Host, PATIENCE, assert_works, events, next, pair, send, stepped, try_pair, wait,
 };
+use bluebell::bulk::Transfer;
 use bluebell::connect::{ConnectError, ConnectOptions, Connection, Disconnected, Endpoint};
 use bluebell::sim::{Chaos, Simulator, Syndrome};
-use bluebell::{Cause, Event, QueueOptions, Worker, op};
+use bluebell::{Access, Cause, Event, QueueOptions, Worker, op};
 use std::time::Duration;
 
 const TIMEOUT: Duration = Duration::from_millis(800);
@@ -224,4 +225,18 @@ fn a_queue_pair_that_is_swapped_out_and_dropped_is_never_touched_again() {
     run(&sim, &[&near.worker], 2 * TIMEOUT);
     assert_eq!(near.worker.next_deadline(), None);
     connection.abort();
+}
+
+#[test]
+fn a_long_bulk_transfer_keeps_its_workers_connections_alive() {
+    let (sim, near, far) = stepped();
+    let (mut sender, mut receiver) = watchful(&near, &far);
+    let source = sender.domain().region(2000, Access::LOCAL).unwrap();
+    let target = receiver.domain().region(2000, Access::REMOTE_WRITE).unwrap();
+    let mut transfer =
+        Transfer::write(source.span(), target.remote()).unwrap().piece_len(1).depth(1);
+    while !transfer.poll(&mut sender).unwrap() {
+        run(&sim, &[&far.worker], Duration::from_millis(1));
+    }
+    assert_eq!(receiver.status(), Ok(()));
 }

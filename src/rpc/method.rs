@@ -16,8 +16,9 @@ pub struct AnyMethod {
 }
 
 impl AnyMethod {
-    /// No request has this label.
-    pub(super) const UNSERVED: Self = Self { label: 0, max_len: 0 };
+    /// Fills the gaps in a server's table. A peer can send any label, but this one names the highest
+    /// id, which is never a gap.
+    pub(super) const UNSERVED: Self = Self { label: u64::MAX, max_len: 0 };
 
     #[inline(always)]
     pub(super) const fn id(self) -> u16 {

@@ -165,6 +165,19 @@ fn each_malformed_message_ends_its_own_connection_and_no_other() {
 }
 
 #[test]
+fn no_label_passes_for_a_method_that_is_not_served() {
+    let worker = worker();
+    for label in [0, u64::MAX] {
+        let (victim, mut forger) = pair(&worker);
+        let mut server = Server::new();
+        server.serve(Method::<(), ()>::new(u16::MAX)).add(victim.clone());
+        forger.send(FIRST_TAG, Label::unpack(label), &[]);
+        assert!(server.wait_request(LONG).is_none());
+        assert_eq!(victim.poll(), Err(RpcError::Protocol(Violation::Label)));
+    }
+}
+
+#[test]
 fn random_messages_never_panic_or_hang() {
     let worker = worker();
     let mut random = fastrand::Rng::with_seed(6);

@@ -25,6 +25,8 @@ pub(crate) struct Channel<'w> {
     pub(super) unverified: Option<(u64, Instant)>,
     pub(super) violation: Option<Violation>,
     pub(super) closing: bool,
+    /// Whether the peer had closed, and the queue pair had failed, when `can_sleep` last looked.
+    pub(super) slept_on: (bool, bool),
 }
 
 impl Channel<'_> {
@@ -91,8 +93,17 @@ impl Channel<'_> {
     }
 
     /// Whether all that could let this end go on would also raise a completion.
-    pub(super) fn can_sleep(&self) -> bool {
-        self.receiver_can_sleep() && !self.ledger.has_news_for_blocked_sender()
+    pub(super) fn can_sleep(&mut self) -> bool {
+        // The worker names a queue pair once for any number of completions, and once for its end.
+        if !self.receiver_can_sleep() || self.drain_completions().is_err() {
+            return false;
+        }
+        if !self.receiver_can_sleep() || self.ledger.has_news_for_blocked_sender() {
+            return false;
+        }
+        let core = self.link.queue.core();
+        let standing = (core.peer_closed.get(), core.failure().is_some());
+        core::mem::replace(&mut self.slept_on, standing) == standing
     }
 
     /// As `can_sleep`, for one who waits only to receive.

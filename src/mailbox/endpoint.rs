@@ -119,6 +119,7 @@ pub(super) fn establish<'w>(
         unverified: None,
         violation: None,
         closing: false,
+        slept_on: (false, false),
     })
 }
 
@@ -144,11 +145,11 @@ macro_rules! common_methods {
             Arrival::of(self.channel.outbox.geometry.framing)
         }
 
-        /// Whether the worker may sleep without missing a message or credit on this mailbox.
+        /// Whether the worker may sleep without missing a message, credit or the connection's end.
         ///
-        /// Sending and receiving share completions, so one can take in what the other was waiting
-        /// for. Ask after the last call before sleeping. It is always false in the polled modes.
-        pub fn can_sleep(&self) -> bool {
+        /// One event stands for any number of messages, and a send can take in what a receive was
+        /// waiting for. Ask after the last call before sleeping. It is always false in the polled modes.
+        pub fn can_sleep(&mut self) -> bool {
             self.channel.can_sleep()
         }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bluebell::connect::Endpoint;
 use bluebell::mailbox::{Arrival, Mailbox, MailboxError, MailboxOptions, Records};
 
 use crate::support::Hosts;
@@ -163,6 +164,26 @@ fn a_mailbox_may_not_sleep_on_what_the_other_direction_took_in() {
     assert_eq!(near.try_recv(), Ok(Some(9)));
     assert!(near.can_sleep());
 
-    let (polled, _) = hosts.pair::<Mailbox<u64>>(&slots(Arrival::Stamped, 1));
+    let (mut polled, _) = hosts.pair::<Mailbox<u64>>(&slots(Arrival::Stamped, 1));
     assert!(!polled.can_sleep());
+}
+
+#[test]
+fn a_mailbox_may_not_sleep_on_what_an_earlier_event_announced() {
+    let hosts = Hosts::new();
+    let (mut near, mut far) = hosts.pair::<Mailbox<u64>>(&slots(Arrival::Immediate, 4));
+    (0..3).for_each(|number| near.try_send(&number).unwrap());
+    near.close(hosts.deadline()).unwrap();
+    hosts.sim.advance(Duration::from_secs(2));
+    while hosts.far.poll().is_some() {}
+    for number in 0..3 {
+        assert!(!far.can_sleep(), "message {number} waits");
+        assert_eq!(far.try_recv(), Ok(Some(number)));
+    }
+    assert!(!far.can_sleep(), "the close waits");
+    assert!(far.try_recv().is_err() && far.can_sleep());
+
+    hosts.sim.settle();
+    while hosts.near.poll().is_some() {}
+    assert!(near.can_sleep(), "credit that nobody waits for keeps nobody awake");
 }

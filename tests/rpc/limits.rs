@@ -2,31 +2,14 @@
 
 use std::time::Duration;
 
-use bluebell::connect::{self, ConnectOptions, Disconnected};
+use bluebell::Cause;
+use bluebell::connect::Disconnected;
 use bluebell::mailbox::Arrival;
-use bluebell::rpc::{Client, Connection, MAX_PAYLOAD, Method, RpcError, RpcOptions, Server};
+use bluebell::rpc::{MAX_PAYLOAD, RpcError, RpcOptions};
 use bluebell::sim::{CardOptions, Simulator};
-use bluebell::{Cause, Worker};
 
 use crate::heap::without_allocating;
-
-const BYTES: Method<[u8], [u8]> = Method::new(0);
-const WORDS: Method<[u64; 4], [u64; 4]> = Method::new(1);
-const TIMEOUT: Duration = Duration::from_secs(60);
-
-fn workers(simulator: &Simulator) -> [Worker; 2] {
-    [(); 2].map(|()| simulator.device().unwrap().worker().unwrap())
-}
-
-fn pair<'w>([near, far]: &'w [Worker; 2], options: &RpcOptions) -> (Client<'w>, Server<'w>) {
-    let link = ConnectOptions::new();
-    let (near, far) =
-        connect::pair_with::<Connection, Connection>((near, &link, options), (far, &link, options))
-            .unwrap();
-    let mut server = Server::new();
-    server.serve(BYTES).serve(WORDS).add(far);
-    (Client::new(near), server)
-}
+use crate::support::{BYTES, TIMEOUT, WORDS, pair, workers};
 
 #[test]
 fn the_largest_payload_arrives_intact_and_one_more_byte_is_refused() {
@@ -127,17 +110,4 @@ fn a_crash_in_mid_pull_is_reported_by_its_first_cause_and_leaks_nothing() {
     assert_eq!(failure.cause(), Cause::RetriesExceeded);
     drop(client);
     assert_eq!(near.objects(), before);
-}
-
-#[test]
-fn a_close_succeeds_however_soon_the_server_then_drops_the_connection() {
-    let simulator = Simulator::stepped(1);
-    let workers = workers(&simulator);
-    let (client, mut server) = pair(&workers, &RpcOptions::new());
-    let closed = (0..100).find(|_| {
-        simulator.settle();
-        assert!(server.try_request().is_none());
-        client.poll_close().unwrap()
-    });
-    assert!(closed.is_some() && server.clients().is_empty());
 }

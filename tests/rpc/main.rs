@@ -3,3 +3,5 @@
 mod chaos;
 mod heap;
 mod limits;
+mod sleeping;
+mod support;

@@ -1,0 +1,77 @@
+//! A burst raises one event, and has more messages than one poll takes. Nobody may sleep on the rest.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use bluebell::rpc::{Call, Client, RpcOptions, Server};
+use bluebell::sim::Simulator;
+
+use crate::support::{TIMEOUT, WORDS, pair, workers};
+
+const BURST: u64 = 120;
+
+/// Calls whose replies have all been sent.
+fn answered<'w>(client: &Client<'w>, server: &mut Server<'w>) -> Vec<Call<'w, [u64; 4]>> {
+    let calls: Vec<_> = (0..BURST).map(|n| client.call(WORDS, &[n; 4], TIMEOUT).unwrap()).collect();
+    let mut accept = || server.wait_request(TIMEOUT).unwrap().accept(WORDS).unwrap();
+    let requests: Vec<_> = calls.iter().map(|_| accept()).collect();
+    requests.into_iter().for_each(|(words, responder)| responder.reply(&words).unwrap());
+    calls
+}
+
+#[test]
+fn a_wait_for_the_last_reply_of_a_burst_ends_at_once() {
+    let simulator = Simulator::stepped(1);
+    let workers = workers(&simulator);
+    let (client, mut server) = pair(&workers, &RpcOptions::new());
+    let mut calls = answered(&client, &mut server);
+    simulator.settle();
+    let start = simulator.now();
+    assert_eq!(calls.pop().unwrap().wait(), Ok([BURST - 1; 4]));
+    assert!(simulator.now() - start < Duration::from_millis(1));
+}
+
+#[test]
+fn a_task_that_awaits_the_last_reply_of_a_burst_is_woken() {
+    struct Woken(AtomicBool);
+
+    impl Wake for Woken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+        }
+    }
+
+    let simulator = Simulator::stepped(1);
+    let workers = workers(&simulator);
+    let (client, mut server) = pair(&workers, &RpcOptions::new());
+    let mut calls = answered(&client, &mut server);
+    simulator.settle();
+    let (mut last, woken) = (pin!(calls.pop().unwrap()), Arc::new(Woken(true.into())));
+    let waker = Waker::from(woken.clone());
+    let outcome = loop {
+        while workers[0].poll().is_some() {}
+        assert!(woken.0.swap(false, SeqCst), "the task is stranded");
+        if let Poll::Ready(outcome) = last.as_mut().poll(&mut Context::from_waker(&waker)) {
+            break outcome;
+        }
+    };
+    assert_eq!(outcome, Ok([BURST - 1; 4]));
+}
+
+#[test]
+fn a_server_may_not_sleep_on_a_request_behind_a_burst_of_cancels() {
+    let simulator = Simulator::stepped(1);
+    let workers = workers(&simulator);
+    let (client, mut server) = pair(&workers, &RpcOptions::new());
+    drop(answered(&client, &mut server));
+    let _call = client.call(WORDS, &[0; 4], TIMEOUT).unwrap();
+    simulator.settle();
+    while workers[1].poll().is_some() {}
+    while server.try_request().is_none() {
+        assert!(!server.can_sleep());
+    }
+    assert!(server.can_sleep());
+}

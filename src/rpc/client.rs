@@ -95,15 +95,20 @@ impl<'w> Client<'w> {
 
     /// One step of a graceful close, which is complete when this gives `true`.
     ///
-    /// No call starts from now on. The connection closes once ours have ended and the peer's have
-    /// been answered.
+    /// No call starts from now on. Once ours have ended, the peer's that have arrived by then are the
+    /// last to be served, and the connection closes when those have been answered. Later ones end
+    /// with [`Disconnected::Closed`], unseen.
     pub fn poll_close(&self) -> Result<bool, RpcError> {
         self.session.borrow_mut().poll_close()
     }
 
     /// Closes gracefully, or aborts with [`RpcError::TimedOut`] at the deadline.
+    ///
+    /// Nothing can be served while this waits, so the peer's calls that a server has not handed over
+    /// end with [`Disconnected::Closed`]. Answer or drop those that it has, first.
     pub fn close(&self, deadline: impl Into<Deadline>) -> Result<(), RpcError> {
         let worker = self.session.borrow().worker;
+        self.session.borrow_mut().stop_serving();
         let step = || self.poll_close().map(|closed| closed.then_some(())).transpose();
         deadline.into().wait(worker, step).unwrap_or_else(|| {
             self.abort();

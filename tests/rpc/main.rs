@@ -1,6 +1,7 @@
 //! RPC on the stepped simulator, where a run replays exactly from its seed.
 
 mod chaos;
+mod closing;
 mod heap;
 mod limits;
 mod sleeping;

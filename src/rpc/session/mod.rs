@@ -75,6 +75,8 @@ pub(super) struct Session<'w> {
     attention: bool,
     pub(super) failure: Option<RpcError>,
     closing: bool,
+    /// Whether the mailbox's own close has begun, after which nothing more can be sent.
+    is_shut: bool,
     calls: Calls,
     requests: Requests,
     pulls: Pulls,
@@ -106,6 +108,7 @@ impl<'w> Session<'w> {
             attention: false,
             failure: None,
             closing: false,
+            is_shut: false,
             calls: Calls::new(&limits, &options),
             requests: Requests::new(&limits, &options),
             pulls: Pulls::new(&limits),
@@ -295,6 +298,8 @@ impl<'w> Session<'w> {
         if self.failure.is_some() {
             return;
         }
+        // Replies that did reach the peer must not be reported as lost.
+        self.reap_completions();
         self.failure = Some(error);
         self.attention = true;
         self.counters.connections_ended.add(1);
@@ -317,6 +322,12 @@ impl<'w> Session<'w> {
     pub(super) fn poll_close(&mut self) -> Result<bool, RpcError> {
         (self.closing, self.attention) = (true, true);
         self.poll();
+        if self.requests.takes_more && !self.calls.any_awaited() {
+            // Not before, since a call of ours may depend on the peer's calling back. Those that
+            // have arrived by now are still served.
+            (0..usize::from(self.limits.calls) / POLL_BUDGET).for_each(|_| self.poll());
+            self.requests.takes_more = false;
+        }
         match self.failure {
             Some(RpcError::Disconnected(Disconnected::Closed)) => return Ok(true),
             // A peer that has seen the close may leave before this end hears that it has.
@@ -324,10 +335,11 @@ impl<'w> Session<'w> {
                 return Ok(true);
             }
             Some(error) => return Err(error),
+            None if self.is_shut => {}
             None if self.owes() || self.calls.any_awaited() || self.requests.any_open() => {
                 return Ok(false);
             }
-            None => {}
+            None => self.is_shut = true,
         }
         let closed = self.records.poll_close()?;
         if closed {

@@ -87,6 +87,9 @@ pub(super) struct Requests {
     pub(super) flushed: usize,
     /// Whether a server polls this connection.
     served: bool,
+    /// False once a close passes over new requests, so that a busy peer cannot hold it up. Their
+    /// calls end with the connection.
+    pub(super) takes_more: bool,
 }
 
 impl Requests {
@@ -113,6 +116,7 @@ impl Requests {
             transmitting: VecDeque::with_capacity(count),
             flushed: 0,
             served: false,
+            takes_more: true,
         }
     }
 
@@ -163,6 +167,22 @@ impl Session<'_> {
 
     pub(in crate::rpc) fn is_served(&self) -> bool {
         self.requests.served
+    }
+
+    /// Passes over every request that the application has not seen, and all that follow.
+    pub(in crate::rpc) fn stop_serving(&mut self) {
+        let requests = &mut self.requests;
+        (requests.takes_more, requests.pulled) = (false, None);
+        while let Some(index) = self.requests.waiting.pop_front() {
+            self.pass_over(usize::from(index));
+        }
+    }
+
+    fn pass_over(&mut self, index: usize) {
+        let state = &mut self.requests.slots[index].state;
+        // As if cancelled, which stops its pull.
+        *state = (*state - State::OPEN) | State::CANCELLED;
+        self.counters.requests_refused.add(1);
     }
 
     fn refuse_if_unserved(&mut self) {
@@ -346,6 +366,10 @@ impl Session<'_> {
         let slot = self.requests.slots.get_mut(index).filter(|slot| slot.admits(header));
         let slot = slot.ok_or(Violation::Tag)?;
         slot.open(header);
+        if self.requests.served && !self.requests.takes_more {
+            self.pass_over(index);
+            return Ok(());
+        }
         slot.label = header.label;
         slot.len = self.requests.slab.store(index, [&[], body]);
         self.requests.waiting.push_back(index as u16);

@@ -25,8 +25,16 @@ pub(crate) struct Channel<'w> {
     pub(super) unverified: Option<(u64, Instant)>,
     pub(super) violation: Option<Violation>,
     pub(super) closing: bool,
-    /// Whether the peer had closed, and the queue pair had failed, when `can_sleep` last looked.
-    pub(super) slept_on: (bool, bool),
+    /// As `can_sleep` last found it.
+    pub(super) reported: News,
+}
+
+/// What can change with no event left to say so.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct News {
+    peer_closed: bool,
+    failed: bool,
+    queue_stalls: u64,
 }
 
 impl Channel<'_> {
@@ -92,21 +100,25 @@ impl Channel<'_> {
         self.receiver_can_sleep() && self.link.queue.core().has_no_news()
     }
 
-    /// Whether all that could let this end go on would also raise a completion.
+    /// Whether all that could let this end go on would also raise a completion. What the program
+    /// need not act on is reported once, or it would never sleep again.
     pub(super) fn can_sleep(&mut self) -> bool {
-        // The worker names a queue pair once for any number of completions, and once for its end.
-        if !self.receiver_can_sleep() || self.drain_completions().is_err() {
-            return false;
-        }
-        if !self.receiver_can_sleep() || self.ledger.has_news_for_blocked_sender() {
+        // The worker names a queue pair once for any number of completions.
+        if !self.is_woken_by_peer() || self.drain_completions().is_err() || self.inbox.announced > 0
+        {
             return false;
         }
         let core = self.link.queue.core();
-        let standing = (core.peer_closed.get(), core.failure().is_some());
-        core::mem::replace(&mut self.slept_on, standing) == standing
+        let news = News {
+            peer_closed: core.peer_closed.get(),
+            failed: core.failure().is_some(),
+            queue_stalls: self.counters.queue_stalls.get(),
+        };
+        let has_credit = self.ledger.take_news_for_blocked_sender(self.counters.received.get());
+        core::mem::replace(&mut self.reported, news) == news && !has_credit
     }
 
-    /// As `can_sleep`, for one who waits only to receive.
+    /// Whether one who has just received nothing may sleep.
     #[inline]
     pub(super) fn receiver_can_sleep(&self) -> bool {
         self.inbox.announced == 0 && self.is_woken_by_peer()

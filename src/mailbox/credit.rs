@@ -63,8 +63,11 @@ impl Ledger {
         }
     }
 
-    pub(super) fn has_news_for_blocked_sender(&self) -> bool {
-        self.blocked && self.announced.is_some()
+    /// Whether credit may have come since a send last found too little, alone or in one of the
+    /// `received` records. It says so once.
+    pub(super) fn take_news_for_blocked_sender(&mut self, received: u64) -> bool {
+        let may_have_come = self.announced.is_some() || self.searched_records < received;
+        may_have_come && core::mem::take(&mut self.blocked)
     }
 
     /// Applies a credit, given that `filled` slots have been sent in all.

@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 
 use bluebell_layouts::mailbox::{Framing, MailboxKeys};
 
-use super::channel::Channel;
+use super::channel::{Channel, News};
 use super::credit::Ledger;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
@@ -119,7 +119,7 @@ pub(super) fn establish<'w>(
         unverified: None,
         violation: None,
         closing: false,
-        slept_on: (false, false),
+        reported: News::default(),
     })
 }
 
@@ -148,7 +148,8 @@ macro_rules! common_methods {
         /// Whether the worker may sleep without missing a message, credit or the connection's end.
         ///
         /// One event stands for any number of messages, and a send can take in what a receive was
-        /// waiting for. Ask after the last call before sleeping. It is always false in the polled modes.
+        /// waiting for. Ask after the last call before sleeping, and after `false` try each
+        /// direction again. It is always false in the polled modes.
         pub fn can_sleep(&mut self) -> bool {
             self.channel.can_sleep()
         }

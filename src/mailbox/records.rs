@@ -95,10 +95,10 @@ impl<'w> Records<'w> {
         self.channel.receive(buffer)
     }
 
-    /// As [`can_sleep`](Self::can_sleep), for a protocol that receives all that comes. It takes in
-    /// no completion, so asking strands no task that waits for one.
-    pub(crate) fn is_at_rest(&self) -> bool {
-        self.channel.is_drained() && !self.channel.ledger.has_news_for_blocked_sender()
+    /// Whether a receive would find nothing until the worker names this mailbox. Unlike
+    /// [`can_sleep`](Self::can_sleep) it takes in no completion, so it strands no task.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.channel.is_drained()
     }
 
     /// Sends `record`, waiting for room until `deadline`.

@@ -114,6 +114,9 @@ impl<'w> Server<'w> {
 
     /// Whether the next request is sure to raise an [`Event`](crate::Event), so that the program
     /// can [`wait`](crate::Worker::wait) on the worker. Ask after the last call before sleeping.
+    ///
+    /// It does not speak for a stream that got `Full` or a reply that waits for
+    /// [room](super::Responder::has_room): any poll can take in what those wait for.
     pub fn can_sleep(&self) -> bool {
         let mut sessions = self.peers.iter().map(|peer| peer.session.borrow());
         sessions.all(|session| session.can_sleep() && !session.can_hand_over())

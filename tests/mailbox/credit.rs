@@ -187,3 +187,36 @@ fn a_mailbox_may_not_sleep_on_what_an_earlier_event_announced() {
     while hosts.near.poll().is_some() {}
     assert!(near.can_sleep(), "credit that nobody waits for keeps nobody awake");
 }
+
+#[test]
+fn a_sender_that_gave_up_is_told_of_credit_once_and_may_then_sleep() {
+    let hosts = Hosts::new();
+    let (mut near, mut far) = hosts.pair::<Mailbox<u64>>(&slots(Arrival::Immediate, 1));
+    near.try_send(&1).unwrap();
+    assert_eq!(near.try_send(&2), Err(MailboxError::Full));
+    assert_eq!(far.recv(hosts.deadline()), Ok(1));
+    hosts.sim.settle();
+    assert_eq!([near.can_sleep(), near.can_sleep()], [false, true]);
+}
+
+#[test]
+fn a_blocked_sender_may_not_sleep_on_credit_that_came_in_a_message() {
+    let hosts = Hosts::new();
+    let (mut near, mut far) = hosts.pair::<Mailbox<u64>>(&slots(Arrival::Immediate, 8));
+    (0..8).for_each(|number| near.try_send(&number).unwrap());
+    assert_eq!(near.try_send(&8), Err(MailboxError::Full));
+    assert_eq!(far.recv(hosts.deadline()), Ok(0));
+    far.try_send(&9).unwrap();
+    assert_eq!(near.recv(hosts.deadline()), Ok(9));
+    assert!(!near.can_sleep());
+    assert_eq!(near.try_send(&8), Ok(()));
+}
+
+#[test]
+fn a_sender_may_not_sleep_on_a_full_send_queue() {
+    let hosts = Hosts::new();
+    let (mut near, _far) = hosts.pair::<Mailbox<u64>>(&slots(Arrival::Immediate, 16_000));
+    while near.try_send(&0).is_ok() {}
+    assert_eq!(near.stats().credit_stalls, 0);
+    assert!(!near.can_sleep(), "the queue empties without an event");
+}

@@ -351,7 +351,7 @@ impl<'w> Session<'w> {
     /// Whether all that could move this connection on, but a deadline, would raise an event.
     pub(super) fn can_sleep(&self) -> bool {
         let busy = self.owes() || self.pulls.is_busy() || self.requests.awaits_transmission();
-        !busy && self.failure.is_none() && self.records.is_at_rest()
+        !busy && self.failure.is_none() && self.records.is_drained()
     }
 
     /// One turn of a wait on this connection alone, which may sleep until `deadline`.
@@ -376,7 +376,7 @@ impl<'w> Session<'w> {
 
     /// Any use of the mailbox may take in the completion that was to wake a task.
     fn wake_if_stranded(&mut self) {
-        if self.has_waiters && !self.records.is_at_rest() {
+        if self.has_waiters && !self.records.is_drained() {
             self.wake();
         }
     }

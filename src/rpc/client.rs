@@ -93,6 +93,20 @@ impl<'w> Client<'w> {
         self.session.borrow_mut().next_finished()
     }
 
+    /// As [`next_finished`](Self::next_finished), but waits, asleep if it can. It gives `None` at
+    /// `deadline`, or once the connection has ended and every token has been given.
+    pub fn wait_finished(&self, deadline: impl Into<Deadline>) -> Option<u64> {
+        let mut session = self.session.borrow_mut();
+        let deadline = deadline.into().on(session.worker);
+        loop {
+            let token = session.next_finished();
+            if token.is_some() || session.failure.is_some() || session.worker.now() >= deadline {
+                return token;
+            }
+            session.pause(deadline);
+        }
+    }
+
     /// One step of a graceful close, which is complete when this gives `true`.
     ///
     /// No call starts from now on. Once ours have ended, the peer's that have arrived by then are the

@@ -1,15 +1,16 @@
 //! A burst raises one event, and has more messages than one poll takes. Nobody may sleep on the rest.
 
+use std::iter;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
-use bluebell::rpc::{Call, Client, RpcOptions, Server};
+use bluebell::rpc::{Call, Client, RpcError, RpcOptions, Server};
 use bluebell::sim::Simulator;
 
-use crate::support::{TIMEOUT, WORDS, pair, workers};
+use crate::support::{BYTES, TIMEOUT, WORDS, pair, workers};
 
 const BURST: u64 = 120;
 
@@ -74,4 +75,36 @@ fn a_server_may_not_sleep_on_a_request_behind_a_burst_of_cancels() {
         assert!(!server.can_sleep());
     }
     assert!(server.can_sleep());
+}
+
+#[test]
+fn a_call_that_found_no_room_and_was_given_up_keeps_nobody_awake() {
+    let simulator = Simulator::stepped(1);
+    let workers = workers(&simulator);
+    let (client, mut server) = pair(&workers, &RpcOptions::new());
+    let mut ours = Server::new();
+    ours.add(client.clone());
+    let calls: Vec<_> = iter::from_fn(|| client.call(BYTES, &[0; 4096], TIMEOUT).ok()).collect();
+    let mut accept = || server.wait_request(TIMEOUT).unwrap().accept(BYTES).unwrap().1;
+    let _kept: Vec<_> = calls.iter().map(|_| accept()).collect();
+    simulator.settle();
+    assert!(ours.try_request().is_none() && ours.can_sleep());
+}
+
+#[test]
+fn a_wait_for_tokens_gives_replies_then_timeouts_and_ends_with_the_connection() {
+    let simulator = Simulator::stepped(1);
+    let workers = workers(&simulator);
+    let (client, mut server) = pair(&workers, &RpcOptions::new());
+    let mut calls = answered(&client, &mut server);
+    let (start, brief) = (simulator.now(), Duration::from_millis(100));
+    calls.push(client.call(WORDS, &[0; 4], 2 * brief).unwrap());
+    calls.iter_mut().zip(0..).for_each(|(call, token)| call.set_token(token));
+    (0..BURST).for_each(|token| assert_eq!(client.wait_finished(TIMEOUT), Some(token)));
+    assert_eq!(client.wait_finished(brief), None);
+    assert_eq!(client.wait_finished(TIMEOUT), Some(BURST));
+    assert_eq!(calls.pop().unwrap().wait(), Err(RpcError::TimedOut));
+    client.abort();
+    assert_eq!(client.wait_finished(TIMEOUT), None);
+    assert!((2 * brief..3 * brief).contains(&(simulator.now() - start)));
 }

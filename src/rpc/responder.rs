@@ -66,7 +66,8 @@ macro_rules! responder_type {
                 self.duty.fail(cause::APPLICATION, code)
             }
 
-            /// The call's deadline on this worker's clock. It errs late, by about a message's journey.
+            /// The call's deadline on this worker's clock. It errs late: by about a message's journey,
+            /// and by a quarter of a millisecond for each second that the caller had been idle.
             pub fn deadline(&self) -> Instant {
                 self.duty.peer.session.borrow().deadline_of(self.duty.index)
             }

@@ -93,6 +93,48 @@ fn every_driver_is_read_behind_every_prefix_with_or_without_its_header() {
 }
 
 #[test]
+fn what_grep_puts_before_a_match_and_its_context_names_nobody() {
+    for file in ["", "job.log", "logs/slurm-41.out", "job.o4411", "/var/log/messages"] {
+        for (matching, first_line) in [(0, 0), (4, 0), (4, 1)] {
+            let mark = |index: usize, number: usize| {
+                let separator = if index == matching { ':' } else { '-' };
+                let mark = format!("{file}{separator}{number}{separator}");
+                mark.trim_start_matches(separator).to_owned()
+            };
+            for dump in every_driver(7) {
+                let lines = dump.iter().enumerate().skip(first_line);
+                let log: String = lines
+                    .map(|(index, line)| format!("{}{line}\n", mark(index, 98 + index)))
+                    .collect();
+                assert_decodes(&log, &[7]);
+            }
+            let lines = (first_line..5).flat_map(|index| [(index, 1), (index, 2)]).zip(98..);
+            let lines = lines.map(|((index, rank), number)| {
+                format!("{}{rank}: {}\n", mark(index, number), libmlx5(rank)[index])
+            });
+            assert_decodes(&lines.collect::<String>(), &[1, 2]);
+        }
+    }
+}
+
+#[test]
+fn a_prefix_that_counts_lines_does_not_part_a_header_from_its_rows() {
+    let prefixes: [fn(usize) -> String; 5] = [
+        |line| format!("{line}: "),
+        |line| format!("stderr-{line}-"),
+        |line| format!("[{line}] "),
+        |line| format!("seq={line} msg="),
+        |line| format!("{{\"__CURSOR\":\"s=7f;i={line:x}\",\"MESSAGE\":\""),
+    ];
+    for prefix in prefixes {
+        let lines = every_driver(7).concat().into_iter().zip(118..);
+        let log: String =
+            lines.map(|(line, number)| format!("{}{line}\n", prefix(number))).collect();
+        assert_decodes(&log, &[7; 6]);
+    }
+}
+
+#[test]
 fn rows_may_be_parted_by_anything_or_by_no_line_break_at_all() {
     for parting in [
         "\n\n",

@@ -25,6 +25,7 @@ fn how_a_log_was_saved_makes_no_difference() {
         log.to_uppercase().into_bytes(),
         log.replace(' ', "\u{a0}").into_bytes(),
         log.replace(' ', "\t").into_bytes(),
+        log.replace(' ', "&nbsp;").into_bytes(),
         coloured("\x1b"),
         coloured("^["),
         coloured("#033"),

@@ -6,7 +6,7 @@ use bluebell_mlx5::explain::Transport;
 use bluebell_mlx5::wqe::ControlSegment;
 use zerocopy::FromBytes;
 
-use super::dump::{CQE_BYTES, Dump, Found, Origin, Shape, as_error};
+use super::dump::{CQE_BYTES, Dump, Found, Origin, Shape, as_error, is_last_row};
 use super::header::{Content, Header};
 use super::row::{ROW_BYTES, Row};
 use super::source::Source;
@@ -71,7 +71,8 @@ impl Assembler {
 
     pub fn row(&mut self, origin: &Origin, row: &Row) {
         self.close(|dump| origin.line - dump.last_line.min(origin.line) > MAX_GAP);
-        let index = self.dump_for(origin).unwrap_or_else(|| {
+        let index = self.dump_for(origin).or_else(|| self.join_numbered(origin, row));
+        let index = index.unwrap_or_else(|| {
             let dump = self.unannounced(origin, row);
             self.open(origin.line, dump)
         });
@@ -117,6 +118,17 @@ impl Assembler {
             .or_else(|| {
                 newest(&|dump| dump.style.is_none() && begins && origin.line <= dump.last_line + 2)
             })
+    }
+
+    /// A header and four adjacent rows that end as a CQE does, each from a source that has printed no
+    /// other, are one dump behind a prefix that counts lines.
+    fn join_numbered(&mut self, origin: &Origin, row: &Row) -> Option<usize> {
+        let [.., first, second, third] = &mut self.open[..] else { return None };
+        if !is_last_row(row) || !first.absorb([second, third], origin) {
+            return None;
+        }
+        self.open.truncate(self.open.len() - 2);
+        Some(self.open.len() - 1)
     }
 
     /// Starts a dump that has no header. It is a WQE only if it is the very one that just failed.

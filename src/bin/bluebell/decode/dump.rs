@@ -141,6 +141,26 @@ impl Dump {
             && origin.offset.is_none_or(|offset| offset >= self.next_offset)
     }
 
+    /// Takes the lone rows of two other dumps, if those lie between a CQE's first row and `last`.
+    pub fn absorb(&mut self, middle: [&Self; 2], last: &Origin) -> bool {
+        let is_row = |dump: &Self, index: usize| {
+            dump.present == ROW_BYTES
+                && dump.style == Some(last.style)
+                && dump.last_line == self.last_line + index as u64
+                && (!last.style.offsets || dump.next_offset == (index + 1) * ROW_BYTES)
+        };
+        let fits = self.is_announced()
+            && self.content() == Content::Cqe
+            && is_row(self, 0)
+            && (1..).zip(middle).all(|(index, dump)| dump.header.is_none() && is_row(dump, index))
+            && last.line == self.last_line + 3;
+        if fits {
+            self.bytes.extend(middle.iter().flat_map(|dump| &dump.bytes));
+            (self.present, self.next_offset) = (self.bytes.len(), self.bytes.len());
+        }
+        fits
+    }
+
     /// Adds a row, and returns whether the dump has ended.
     pub fn push(&mut self, origin: &Origin, row: &Row, found: &mut Vec<Found>) -> bool {
         self.source.clone_from(&origin.source);
@@ -294,7 +314,7 @@ pub fn as_error(bytes: &[u8]) -> Option<ErrorCqe> {
 }
 
 /// Whether a row has an error opcode and a known syndrome where a CQE's last row has them.
-fn is_last_row(row: &Row) -> bool {
+pub fn is_last_row(row: &Row) -> bool {
     let mut cqe = [0; CQE_BYTES];
     cqe[CQE_BYTES - ROW_BYTES..].copy_from_slice(row);
     as_error(&cqe).is_some_and(|error| {

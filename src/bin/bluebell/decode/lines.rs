@@ -9,8 +9,8 @@ const MAX_PIECE: usize = 64 * 1024;
 const ESCAPE: char = '\x1b';
 /// How syslog, JSON and shells spell the escape that starts a colour code.
 const SPELLED_ESCAPES: [&str; 5] = ["#033", "\\033", "\\x1b", "\\u001b", "\\e"];
-/// How syslog and JSON spell white space.
-const SPELLED_SPACES: [&str; 6] = ["#011", "#012", "#015", "\\n", "\\r", "\\t"];
+/// How syslog, JSON and HTML spell white space.
+const SPELLED_SPACES: [&str; 7] = ["#011", "#012", "#015", "\\n", "\\r", "\\t", "&nbsp;"];
 
 pub struct Lines<R> {
     input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
@@ -88,7 +88,7 @@ fn clean(raw: &[u8], text: &mut String) {
     if text.contains('[') || text.contains(ESCAPE) {
         strip_colours(text);
     }
-    if text.contains('#') || text.contains('\\') {
+    if text.contains('#') || text.contains('\\') || text.contains('&') {
         for spelling in SPELLED_SPACES {
             *text = text.replace(spelling, " ");
         }

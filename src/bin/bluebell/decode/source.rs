@@ -14,6 +14,8 @@ pub struct Source(String);
 impl Source {
     pub fn of(prefix: &str) -> Self {
         let prefix = &prefix[..prefix.len().min(MAX_PREFIX)];
+        let unnumbered = without_line_number(prefix);
+        let prefix = unnumbered.as_deref().unwrap_or(prefix);
         let mut names = String::new();
         let mut position = 0;
         let mut in_date = false;
@@ -48,6 +50,21 @@ impl Source {
             if self.0.len() < other.0.len() { (&self.0, &other.0) } else { (&other.0, &self.0) };
         long.starts_with(short) || long.strip_suffix(short).is_some_and(|rest| rest.ends_with(' '))
     }
+}
+
+/// Takes out the number in the `12:` or `FILE-13-` with which `grep -n` starts a line, if there is one.
+fn without_line_number(prefix: &str) -> Option<String> {
+    let mut separators = prefix.split(' ').next()?.match_indices([':', '-']);
+    separators.find_map(|(at, separator)| {
+        let rest = &prefix[at + 1..];
+        let before = prefix[..at].trim_end_matches(|c: char| c.is_ascii_digit());
+        let file = if before.is_empty() { before } else { before.strip_suffix(separator)? };
+        let is_number = before.len() < at && !prefix[before.len()..].starts_with('0');
+        let is_rank = separator == ":" && rest.starts_with(' ');
+        // A host's name can hold `-13-` too.
+        let is_file = file.starts_with('/') || file.rsplit('/').next()?.contains('.');
+        (is_number && !is_rank && (file.is_empty() || is_file)).then(|| format!("{file} {rest}"))
+    })
 }
 
 fn word_len(text: &str) -> usize {

@@ -69,6 +69,7 @@ tests! {
     every_static_register_rings => simulated(&["--legacy-abi"], "many_queue_pairs");
     a_programs_own_high_descriptors_keep_working => simulated(&[], "descriptors_in_the_reserved_range");
     queues_resize_and_regions_reregister => simulated(&[], "resizes_and_reregisters");
+    timestamps_convert_to_the_time_of_day => simulated(&[], "timestamps");
     a_context_is_shared_by_import_and_by_fork => simulated(&[], "shared_context");
     the_locked_memory_limit_spans_a_process => simulated(&[], "locked_memory");
     what_is_not_modelled_says_so => simulated(&[], "unmodelled");

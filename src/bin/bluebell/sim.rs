@@ -31,6 +31,9 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = Options::MAX_UARS)]
     #[arg(value_parser = value_parser!(u32).range(1..=i64::from(Options::MAX_UARS)))]
     uars: u32,
+    /// Let programs register any amount of memory, whatever their `ulimit -l`
+    #[arg(long)]
+    unlimited_memlock: bool,
     /// Be an old kernel, with the write() commands and no RDMA_VERBS_IOCTL
     #[arg(long)]
     legacy_abi: bool,
@@ -81,6 +84,7 @@ impl Args {
             self.placement.map_or(!self.chaos, |chosen| chosen == Placement::InOrder);
         options.write_combining = !self.no_write_combining;
         options.uars = self.uars;
+        options.limits_locked_memory = !self.unlimited_memlock;
         options.ioctl = !self.legacy_abi;
         options.sabotage = self.sabotage.map(|fault| {
             let sabotage = match fault {

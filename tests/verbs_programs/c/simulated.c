@@ -9,6 +9,7 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
+#include <time.h>
 
 void still_works(struct pair *pair) {
   scramble(&pair->a, 0, 5000);
@@ -109,6 +110,39 @@ static void resizes_and_reregisters(void) {
   post(a, &write);
   CHECK(completion(a).status == IBV_WC_REM_ACCESS_ERR);
   await_event(b, IBV_EVENT_QP_ACCESS_ERR, b->qp);
+}
+
+static uint64_t wall_clock_ns(void) {
+  struct timespec now;
+  CHECK(!clock_gettime(CLOCK_REALTIME, &now));
+  return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
+
+static void timestamps(void) {
+  const uint64_t slack = 1000000000;
+  struct pair pair = {open_end((struct options){0}), open_end((struct options){0})};
+  struct end *a = &pair.a;
+  struct mlx5dv_clock_info clock;
+  CHECK(!(errno = mlx5dv_get_clock_info(a->context, &clock)));
+  struct ibv_cq_init_attr_ex stamped = {.cqe = DEPTH,
+                                        .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
+                                                    IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK};
+  struct ibv_cq_ex *cq = ibv_create_cq_ex(a->context, &stamped);
+  CHECK(cq && (a->cq = ibv_cq_ex_to_cq(cq)));
+  struct ibv_qp_init_attr wanted = qp_request(a);
+  CHECK(a->qp = ibv_create_qp(a->pd, &wanted));
+  connect_end(a, address_of(&pair.b));
+  connect_end(&pair.b, address_of(a));
+
+  struct ibv_sge local = span(a, 0, 8);
+  struct ibv_send_wr wr = request(IBV_WR_RDMA_WRITE, &local, &pair.b, 0);
+  uint64_t before = wall_clock_ns();
+  post(a, &wr);
+  for (int waited = 0; ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}); waited++, usleep(1000))
+    CHECK(waited < PATIENCE_MS);
+  uint64_t when = ibv_wc_read_completion_wallclock_ns(cq);
+  CHECK(!cq->status && before < when + slack && when < wall_clock_ns() + slack);
+  CHECK(mlx5dv_ts_to_ns(&clock, ibv_wc_read_completion_ts(cq)) == when);
 }
 
 static void shared_context(void) {
@@ -324,6 +358,7 @@ int main(int argc, char **argv) {
       {"many_queue_pairs", many_queue_pairs},
       {"descriptors_in_the_reserved_range", descriptors_in_the_reserved_range},
       {"resizes_and_reregisters", resizes_and_reregisters},
+      {"timestamps", timestamps},
       {"shared_context", shared_context},
       {"unmodelled", unmodelled},
       {"wild_addresses", wild_addresses},

@@ -134,6 +134,7 @@ impl Ledger {
         &mut self,
         caller: &Caller<'_>,
         memory: &Memory,
+        limit: Option<u64>,
         start: u64,
         len: u64,
         writable: bool,
@@ -144,7 +145,7 @@ impl Ledger {
             .and_then(|end| end.checked_next_multiple_of(page))
             .ok_or(EINVAL)?;
         let pages = start & !(page - 1)..end;
-        let (process, limit) = (caller.process()?, caller.lock_limit()?);
+        let process = caller.process()?;
         require(limit != Some(0), EPERM)?;
         let bytes = pages.end - pages.start;
         require(bytes > 0 && bytes / page <= u32::MAX.into(), EINVAL)?;

@@ -18,6 +18,8 @@ pub struct Options {
     pub write_combining: bool,
     /// The pages of doorbell registers that each context may allocate.
     pub uars: u32,
+    /// Whether programs are held to their `RLIMIT_MEMLOCK`.
+    pub limits_locked_memory: bool,
     /// Whether the kernel has `RDMA_VERBS_IOCTL`, or only the older `write()` commands.
     pub ioctl: bool,
     /// A promise that the card breaks, for one message in every so many.
@@ -38,6 +40,7 @@ impl Default for Options {
             places_in_order: true,
             write_combining: true,
             uars: Self::MAX_UARS,
+            limits_locked_memory: true,
             ioctl: true,
             sabotage: None,
         }

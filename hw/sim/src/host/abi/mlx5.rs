@@ -22,6 +22,10 @@ structures! {
         buf_addr: u64, db_addr: u64, sq_wqe_count: u32, rq_wqe_count: u32, rq_wqe_shift: u32, flags: u32,
         uidx: u32, bfreg_index: u32, sq_buf_addr: u64, ece_options: u32, dci_streams: u16, reserved: u16,
     }
+    ClockInfo[56] {
+        sign: u32, reserved: u32, nsec: u64, cycles: u64, frac: u64, mult: u32, shift: u32, mask: u64,
+        overflow_period: u64,
+    }
     CreateAhResponse[16] { response_length: u32, dmac: [u8; 6], reserved: [u8; 6] }
 }
 
@@ -29,6 +33,8 @@ pub const CONTEXT_DEVX: u32 = 1;
 pub const LIBRARY_HAS_DYNAMIC_UARS: u64 = 1 << 1;
 /// `MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE` and `_CREATE_AH`.
 pub const COMMANDS_WITH_DRIVER_DATA: u8 = 0b11;
+/// The bit of `MLX5_IB_CLOCK_INFO_V1`, the only version.
+pub const CLOCK_INFO_VERSIONS: u8 = 1;
 
 pub const CQ_UAR_PAGE_INDEX: u16 = 1 << 1;
 
@@ -42,5 +48,6 @@ pub const MAP_REGULAR: u64 = 0;
 pub const MAP_WRITE_COMBINING: u64 = 2;
 pub const MAP_NON_CACHED: u64 = 3;
 pub const MAP_ALLOCATE: u64 = 6;
+pub const MAP_CLOCK_INFO: u64 = 7;
 /// `MLX5_IB_MMAP_OFFSET_START` in Linux's `mlx5_ib.h`: the first that names a UAR object.
 pub const MAP_OBJECTS: u64 = 9;

@@ -70,6 +70,7 @@ impl Verbs<'_> {
             response_length: output.response_length::<AllocContextResponse>(),
             cqe_version: session.has_user_indices.into(),
             cmds_supp_uhw: mlx5::COMMANDS_WITH_DRIVER_DATA,
+            clock_info_versions: mlx5::CLOCK_INFO_VERSIONS,
             log_uar_size: os::page_size().ilog2(),
             num_uars_per_page: 1,
             num_dyn_bfregs: session.uars.mappable_registers(),

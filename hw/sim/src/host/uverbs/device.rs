@@ -1,8 +1,10 @@
 //! The card, and what the kernel says about it (`mlx5_ib_query_device` and `mlx5_ib_query_port`).
 
 use std::io;
+use std::time::UNIX_EPOCH;
 
 use crate::host::Options;
+use crate::host::abi::mlx5::ClockInfo;
 use crate::host::abi::verbs::{DeviceAttributes, GidEntry, PortAttributes};
 use crate::host::errno::{EINVAL, ENODATA, Result};
 use crate::host::identity::{FIRMWARE_NUMBER, IEEE_VENDOR, INTERFACE_INDEX, PCI_DEVICE};
@@ -16,6 +18,7 @@ const MAX_SEGMENTS: u32 = 30;
 pub(super) const MAX_SRQ_SEGMENTS: u32 = limits::RECEIVE_STRIDE / 16 - 1;
 /// Completions are stamped in nanoseconds.
 pub(super) const CLOCK_KHZ: u64 = 1_000_000;
+pub(super) const CLOCK_MASK: u64 = u64::MAX >> 1;
 
 const PORT_HAS_IP_GIDS: u32 = 1 << 26;
 const PORT_NEEDS_GRH: u8 = 1;
@@ -29,6 +32,8 @@ pub(in crate::host) struct Device {
     pub fabric: Fabric,
     pub id: CardId,
     pub options: Options,
+    /// What turns a timestamp into the time of day.
+    pub clock: ClockInfo,
 }
 
 /// `enum ibv_mtu` for a number of bytes, or 0 for none.
@@ -49,7 +54,15 @@ impl Device {
         if let Some((sabotage, period)) = options.sabotage {
             fabric.sabotage(Some(sabotage), period);
         }
-        Ok(Self { fabric, id, options: options.clone() })
+        let clock = ClockInfo {
+            nsec: UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+            cycles: fabric.now().as_nanos() as u64,
+            mult: 1,
+            mask: CLOCK_MASK,
+            overflow_period: CLOCK_MASK / 2,
+            ..Default::default()
+        };
+        Ok(Self { fabric, id, options: options.clone(), clock })
     }
 
     pub(in crate::host) fn card(&self) -> CardConfig {

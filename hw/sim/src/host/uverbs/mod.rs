@@ -69,7 +69,8 @@ impl Verbs<'_> {
 
     fn pin(&mut self, address: u64, len: u64, writable: bool) -> Result<Pinned> {
         let session = self.opening.session.as_ref().ok_or(EINVAL)?;
-        self.ledger.pin(self.caller, &session.memory, address, len, writable)
+        let limit = self.caller.lock_limit()?.filter(|_| self.device.options.limits_locked_memory);
+        self.ledger.pin(self.caller, &session.memory, limit, address, len, writable)
     }
 }
 

@@ -47,7 +47,7 @@ impl Verbs<'_> {
         let mlx5: mlx5::CreateCq = driver.request(20)?;
         require(request.vector < COMPLETION_VECTORS && mlx5.reserved == [0; 6], EINVAL)?;
         require(request.flags & !(CQ_TIMESTAMPS | CQ_IGNORE_OVERRUN) == 0, EOPNOTSUPP)?;
-        // Compression, padding and wall-clock timestamps.
+        // Compression, padding and a clock that runs in real time.
         require(mlx5.cqe_comp_en == 0 && mlx5.flags & !mlx5::CQ_UAR_PAGE_INDEX == 0, EOPNOTSUPP)?;
         self.session()?.events.routes().check(&request.events)?;
         let (ring, entries) =

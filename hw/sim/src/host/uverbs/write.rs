@@ -4,7 +4,7 @@
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::context::COMPLETION_VECTORS;
-use super::device::CLOCK_KHZ;
+use super::device::{CLOCK_KHZ, CLOCK_MASK};
 use super::queues::CqRequest;
 use super::{DriverData, Verbs};
 use crate::host::abi::verbs::{
@@ -264,7 +264,7 @@ impl<'a> Verbs<'a> {
         response.set(&ExtendedDeviceAttributes {
             base,
             response_length: response.response_length::<ExtendedDeviceAttributes>(),
-            timestamp_mask: u64::MAX >> 1,
+            timestamp_mask: CLOCK_MASK,
             hca_core_clock: CLOCK_KHZ,
             device_cap_flags_ex: base.device_cap_flags.into(),
             ..Default::default()

@@ -2,11 +2,11 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 
-use crate::support::{Outcome, outcome, run, simulated, tool};
+use crate::support::{Outcome, TOOL, outcome, run, simulated, tool};
 
 const MODELS: [&str; 10] = [
     "write",
@@ -137,6 +137,37 @@ mod rdma_core {
                 .inspect(|run| assert_eq!(run.status, 2, "{run:?}"));
             assert!(runs.any(|run| run.stderr.contains("corrupt data: byte")), "{model}");
         }
+    }
+
+    /// Sweeps `models` where 6 MiB may be locked, and gives the sizes measured and those skipped.
+    fn sweep_under_a_limit(options: &[&str], models: &str) -> [Vec<Value>; 2] {
+        let mut command = Command::new("prlimit");
+        command.arg("--memlock=6291456");
+        if rustix::process::geteuid().is_root() {
+            command.args(["setpriv", "--bounding-set=-ipc_lock"]);
+        }
+        command.args([TOOL, "sim"]).args(options).args(["--", TOOL, "perf", "--json"]);
+        command.args(["-m", models, "-s", "1M,8M", "-b", "16", "-n", "8"]);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let outcome = outcome(command);
+        assert_eq!(outcome.status, 0, "{outcome:#?}");
+        let skipped = rows(&outcome, "skipped");
+        assert!(skipped.iter().all(|row| row["reason"].to_string().contains("ulimit -l")));
+        [rows(&outcome, "rate"), skipped]
+            .map(|rows| rows.iter().map(|row| row["size"].clone()).collect())
+    }
+
+    #[test]
+    #[ignore = "needs rdma-core"]
+    fn sizes_over_the_locked_memory_limit_are_skipped() {
+        assert_eq!(sweep_under_a_limit(&[], "read,rpc"), [[1 << 20; 2], [8 << 20; 2]]);
+    }
+
+    #[test]
+    #[ignore = "needs rdma-core"]
+    fn the_simulator_can_waive_that_limit() {
+        let [measured, _] = sweep_under_a_limit(&["--unlimited-memlock"], "read");
+        assert_eq!(measured, [1 << 20, 8 << 20]);
     }
 
     #[test]

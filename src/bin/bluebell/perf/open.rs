@@ -36,8 +36,9 @@ impl<'w> Opener<'_, 'w> {
                     Ok(Mailbox::new(records, case))
                 })
             }
-            (Model::Rpc, _) => self
-                .open_as(queue, &rpc::options(), |connection| Ok(Rpc::new(connection, case, role))),
+            (Model::Rpc, _) => {
+                self.open_as(queue, &rpc::options(), |connection| Rpc::new(connection, case, role))
+            }
             _ => {
                 let has_atomics = self.worker.device().info().atomics;
                 self.open_as(verbs::queue_options(queue), &(), |connection: Connection<'w>| {

@@ -3,6 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use bluebell::Access;
+use bluebell::connect::Endpoint;
 use bluebell::rpc::{Call, Client, Connection, Method, RpcError, RpcOptions, Server};
 
 use super::bench::{Bench, Role, Watch};
@@ -10,9 +12,12 @@ use super::pattern::Pattern;
 use super::plan::{Case, MAX_BATCH, Round};
 
 const SINK: Method<[u8], ()> = Method::new(1);
+const EAGER_LIMIT: usize = 4096;
+/// What a server registers to pull large payloads. On one host it counts against the client's limit.
+const LANDING_BYTES: usize = 512 << 10;
 
 pub fn options() -> RpcOptions {
-    RpcOptions::new().calls(MAX_BATCH)
+    RpcOptions::new().calls(MAX_BATCH).eager_limit(EAGER_LIMIT)
 }
 
 pub struct Rpc<'w> {
@@ -24,25 +29,31 @@ pub struct Rpc<'w> {
 }
 
 impl<'w> Rpc<'w> {
-    pub fn new(connection: Connection<'w>, case: Case, role: Role) -> Self {
+    pub fn new(connection: Connection<'w>, case: Case, role: Role) -> anyhow::Result<Self> {
+        // A large payload is registered in mid-call, when it is too late to skip the case.
+        if case.size > EAGER_LIMIT {
+            let payload = case.size.next_power_of_two().min(case.size.next_multiple_of(1 << 20));
+            let needed = LANDING_BYTES + if role == Role::Client { payload } else { 0 };
+            connection.domain().region(needed, Access::empty())?;
+        }
         let (peer, mut server) = (Client::new(connection), Server::new());
         if role == Role::Listener {
             server.serve(SINK).add(peer.clone());
         }
-        Self {
+        Ok(Self {
             peer,
             server,
             pattern: Pattern::new(case.size),
             check: case.check,
             in_flight: VecDeque::with_capacity(MAX_BATCH),
-        }
+        })
     }
 
     /// Makes the calls `indices`, with at most `window` of them in flight.
     fn call(
         &mut self,
         mut indices: std::ops::Range<u64>,
-        window: usize,
+        mut window: usize,
         watch: &mut Watch<'_>,
     ) -> anyhow::Result<()> {
         // The watch notices a stall, so the calls' own deadline is only a backstop.
@@ -52,6 +63,10 @@ impl<'w> Rpc<'w> {
                 if !indices.is_empty() && self.in_flight.len() < window {
                     match self.peer.call(SINK, self.pattern.message(indices.start), deadline) {
                         Err(RpcError::Full) => self.peer.poll()?,
+                        // The locked-memory limit has room for no more payloads at once.
+                        Err(RpcError::NoMemory { .. }) if !self.in_flight.is_empty() => {
+                            window = self.in_flight.len();
+                        }
                         call => {
                             self.in_flight.push_back(call?);
                             indices.start += 1;

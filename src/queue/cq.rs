@@ -275,7 +275,12 @@ impl Cq {
             (Side::Sends, None) if core.ledger.retire_unwanted() => {
                 core.send_poll.set(SendPoll::Ledger)
             }
-            (Side::Sends, None) => return false,
+            (Side::Sends, None) => {
+                if core.stalled.take() {
+                    core.notify();
+                }
+                return false;
+            }
         }
         true
     }

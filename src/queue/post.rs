@@ -296,6 +296,7 @@ impl Core {
         }
         self.check_state()?;
         if end > self.ledger.room_until() {
+            self.stalled.set(true);
             return Err(PostError::Full);
         }
         self.open_gates(start);
@@ -373,6 +374,7 @@ impl Core {
     pub(super) fn flush(&self, id: Option<u64>) -> Result<Ticket, PostError> {
         let head = Head { id, ..op::write((), RemoteSpan::EMPTY).head };
         self.post_reserved(&head, Data::List(&[]), RESERVE - 1)
+            .inspect_err(|_| self.stalled.set(true))
     }
 
     /// Posts a WRITE of the library's own, such as a keepalive: a span, or up to 28 bytes inline.

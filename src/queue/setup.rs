@@ -203,6 +203,7 @@ impl Core {
             connected: Cell::new(false),
             failure: Cell::new(None),
             abandon_due: Cell::new(false),
+            stalled: Cell::new(false),
             receives,
             arrivals: Default::default(),
             send_cq,

@@ -95,6 +95,8 @@ pub(crate) struct Core {
     pub(super) unfenced_until: Cell<u64>,
     /// Whether it was to be abandoned while a batch was open. Polling its sends then does that.
     pub(super) abandon_due: Cell<bool>,
+    /// Whether a post was answered "full", so that room alone is news to the caller.
+    pub(super) stalled: Cell<bool>,
     /// The entries of `send_cq` that are promised to this queue pair.
     pub(super) send_entries: usize,
     pub(super) domain: Domain,

@@ -52,8 +52,9 @@ unsafe impl Send for Worker {}
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
-    /// The queue pair with this [token](crate::QueuePair::set_token) may have completions, or has
-    /// failed. It is named again only for new ones, so poll it until it has no more.
+    /// The queue pair with this [token](crate::QueuePair::set_token) may have completions, has
+    /// failed, or may have room after it was [full](crate::PostError::Full). It is named again only
+    /// for what is new, so poll it until it has no more.
     ///
     /// It also names a connection that has ended, and a listener or handshake that can go on.
     Ready(u64),

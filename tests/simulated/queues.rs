@@ -2,7 +2,8 @@
 
 use crate::support::{Net, contents};
 use bluebell::sim::{CardOptions, Chaos, Syndrome};
-use bluebell::{Cause, Error, Inline, LinkLayer, PostError, QueueOptions, op};
+use bluebell::{Cause, Error, Event, Inline, LinkLayer, PostError, QueueOptions, RemoteSpan, op};
+use std::time::Duration;
 
 #[test]
 fn a_failed_queue_pairs_completions_never_reach_the_next_with_its_number() {
@@ -100,4 +101,25 @@ fn reads_beyond_the_depth_wait_their_turn_and_atomics_keep_their_order() {
     }
     (0..64).for_each(|_| assert_eq!(net.outcome(&mut a), Ok(())));
     assert_eq!(contents(&results), Vec::from_iter((0..64_u64).flat_map(u64::to_ne_bytes)));
+}
+
+#[test]
+fn a_sender_that_found_its_queue_full_is_named_when_there_is_room() {
+    let net = Net::calm();
+    let (mut a, _b) = net.pair();
+    a.set_token(7);
+    let write = || op::write((), RemoteSpan::EMPTY);
+    for _ in 0..2 {
+        while a.post(write()).is_ok() {}
+        assert_eq!(net.a.worker.wait(Duration::from_secs(1)), Some(Event::Ready(7)));
+        a.post(write()).unwrap();
+    }
+    // The library's own completions are otherwise no news.
+    net.sim.settle();
+    while net.a.worker.poll().is_some() {}
+    for _ in 0..1000 {
+        a.post(write()).unwrap();
+        net.sim.settle();
+        assert_eq!(net.a.worker.poll(), None);
+    }
 }

@@ -132,6 +132,10 @@ impl Ledger {
         self.mark(self.marks_made.get().wrapping_sub(MARK))
     }
 
+    pub fn newest_mark_has_id(&self) -> bool {
+        self.newest_mark().get().id().is_some()
+    }
+
     /// Where the unsignaled tail starts.
     #[inline(always)]
     pub fn signaled_until(&self) -> u64 {

@@ -373,8 +373,9 @@ impl Core {
     /// Posts an empty signaled WRITE, whose completion ends all the work before it.
     pub(super) fn flush(&self, id: Option<u64>) -> Result<Ticket, PostError> {
         let head = Head { id, ..op::write((), RemoteSpan::EMPTY).head };
-        self.post_reserved(&head, Data::List(&[]), RESERVE - 1)
-            .inspect_err(|_| self.stalled.set(true))
+        // It may follow a keepalive into the reserve, but two flushes must not fill that.
+        let reserve = RESERVE - usize::from(self.ledger.newest_mark_has_id());
+        self.post_reserved(&head, Data::List(&[]), reserve).inspect_err(|_| self.stalled.set(true))
     }
 
     /// Posts a WRITE of the library's own, such as a keepalive: a span, or up to 28 bytes inline.

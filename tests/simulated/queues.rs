@@ -1,6 +1,7 @@
 //! Rings under pressure: wrapping, sharing and both sizes of CQE.
 
 use crate::support::{Net, contents};
+use bluebell::connect::{self, Connection};
 use bluebell::sim::{CardOptions, Chaos, Syndrome};
 use bluebell::{Cause, Error, Event, Inline, LinkLayer, PostError, QueueOptions, RemoteSpan, op};
 use std::time::Duration;
@@ -121,5 +122,30 @@ fn a_sender_that_found_its_queue_full_is_named_when_there_is_room() {
         a.post(write()).unwrap();
         net.sim.settle();
         assert_eq!(net.a.worker.poll(), None);
+    }
+}
+
+#[test]
+fn a_full_queue_takes_a_flush_and_a_keepalive_in_either_order() {
+    for flush_first in [true, false] {
+        let net = Net::calm();
+        let (mut a, _b): (Connection, Connection) =
+            connect::pair(&net.a.worker, &net.b.worker).unwrap();
+        net.sim.settle();
+        // The peer posts no receive, so none of these can finish.
+        while a.post(op::send(())).is_ok() {}
+        let before = a.stats().control_writes;
+        if flush_first {
+            a.flush(1).unwrap();
+            assert_eq!(a.flush(2), Err(PostError::Full), "it took the keepalive's place");
+        }
+        while a.stats().control_writes == before + u64::from(flush_first) {
+            assert_eq!(a.failure(), None);
+            net.a.worker.wait(Duration::from_millis(100));
+        }
+        if !flush_first {
+            a.flush(1).unwrap();
+        }
+        assert_eq!(a.flush(2), Err(PostError::Full));
     }
 }

@@ -22,7 +22,8 @@ pub struct Completion {
 
 impl Completion {
     /// The id that the last operation was [signaled](crate::op::Work::signaled) with. A completion
-    /// that nobody asked for has none; it is there to hand back buffers, or because work failed.
+    /// that nobody asked for has none; it is there to hand back buffers, or because the queue pair
+    /// failed.
     #[inline(always)]
     pub fn id(&self) -> Option<u64> {
         self.id

@@ -276,7 +276,8 @@ impl Cq {
                 core.send_poll.set(SendPoll::Ledger)
             }
             (Side::Sends, None) => {
-                if core.stalled.take() {
+                // No completion comes of it, but there is room now, or a failed queue's work is over.
+                if core.stalled.take() || core.failure.get().is_some() {
                     core.notify();
                 }
                 return false;

@@ -314,6 +314,16 @@ impl Ledger {
         Some(unsafe { self.complete(mark, mark.id()) })
     }
 
+    /// For a queue that takes no more work: ends what succeeded under marks that nobody wanted,
+    /// once nothing is outstanding whose completion would.
+    #[cold]
+    pub fn last_completion(&self) -> Option<Completion> {
+        let end = self.producer.get();
+        // SAFETY: room is freed only by the CQE of the work that took it up, or of later work.
+        (self.freed.get() == end && self.reported.get() < end)
+            .then(|| unsafe { self.report(end, None, None) })
+    }
+
     #[cold]
     fn next_after_failure(&self, failed: u64, failure: Failure) -> Option<Completion> {
         let reported = self.reported.get();

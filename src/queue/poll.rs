@@ -56,7 +56,10 @@ impl Core {
                 self.end_silent_tail();
             }
         }
-        if self.send_cq.dispatch_for(self) || self.failure.get().is_some() {
+        let found = self.send_cq.dispatch_for(self);
+        if self.failure.get().is_some() {
+            self.next_set_aside().or_else(|| self.ledger.last_completion())
+        } else if found {
             self.next_set_aside()
         } else {
             None

@@ -202,6 +202,10 @@ impl Core {
             &self.counters.errors
         }
         .add(1);
+        if self.failure.get().is_none() {
+            // Even to one who is polling its receives: the sends have yet to be ended.
+            self.notify();
+        }
         self.note_failure(failure);
     }
 

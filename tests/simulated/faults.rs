@@ -3,7 +3,7 @@
 use crate::support::{Net, contents};
 use bluebell::route::RouteOptions;
 use bluebell::sim::{Simulator, Syndrome};
-use bluebell::{Cause, Event, Inline, PortState, QueueOptions, op};
+use bluebell::{Cause, Event, Inline, PortState, QueueOptions, QueuePair, RemoteSpan, Ticket, op};
 use std::time::Duration;
 
 #[test]
@@ -151,4 +151,40 @@ fn a_batch_that_is_open_when_its_device_fails_is_flushed() {
     let completion = a.poll_send().expect("every operation is covered by a completion");
     assert!(completion.covers(ticket) && completion.result().is_err());
     assert_eq!((completion.id(), completion.into_buffers().count()), (Some(1), 1));
+}
+
+/// Takes completions as an event loop would, only when the worker names the queue pair.
+fn covered_when_named(net: &Net, queue: &mut QueuePair<'_>, ticket: Ticket) -> Vec<bool> {
+    let mut succeeded = Vec::new();
+    while net.a.worker.wait(Duration::from_millis(1)).is_some() {
+        let completions = std::iter::from_fn(|| queue.poll_send());
+        succeeded.extend(completions.filter(|it| it.covers(ticket)).map(|it| it.result().is_ok()));
+    }
+    succeeded
+}
+
+/// At some of these counts the library has signaled the last one, and kept that CQE to itself.
+#[test]
+fn abort_ends_any_number_of_unsignaled_operations_that_had_succeeded() {
+    for count in 1..=16 {
+        let net = Net::calm();
+        let (mut a, _b) = net.pair_with(&QueueOptions::new().send_depth(4));
+        let tickets = (0..count).map(|_| a.post(op::write((), RemoteSpan::EMPTY)).unwrap());
+        let last = tickets.max().unwrap();
+        net.sim.settle();
+        a.abort().unwrap();
+        assert_eq!(covered_when_named(&net, &mut a, last), [true], "{count} operations");
+    }
+}
+
+#[test]
+fn a_failure_that_polling_receives_found_still_has_the_sends_ended() {
+    let net = Net::calm();
+    let (mut a, mut b) = net.pair();
+    let ticket = a.post(op::write((), RemoteSpan::EMPTY)).unwrap();
+    a.post_recv((), 0).unwrap();
+    net.sim.settle();
+    b.post(op::send(Inline(b"too long"))).unwrap();
+    assert!(net.wait(|| a.poll_recv()).result().is_err());
+    assert_eq!(covered_when_named(&net, &mut a, ticket), [true]);
 }

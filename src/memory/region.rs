@@ -229,8 +229,9 @@ impl Region {
             {
                 (*keep, *set) = (0, *byte);
             }
-            word.fetch_and(u64::from_ne_bytes(keep), Relaxed);
-            word.fetch_or(u64::from_ne_bytes(set), Relaxed);
+            let (keep, set) = (u64::from_ne_bytes(keep), u64::from_ne_bytes(set));
+            // In one step, or a reader could find bytes that are neither old nor new.
+            let _ = word.fetch_update(Relaxed, Relaxed, |old| Some(old & keep | set));
         } else {
             bytes
                 .iter()

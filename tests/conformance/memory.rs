@@ -3,6 +3,7 @@
 use crate::rig::*;
 use bluebell::{Access, Cause, Error, Inline, MemoryOptions, PostError, QueueOptions, op};
 use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 #[test]
 fn copies_touch_exactly_their_range_at_every_alignment() {
@@ -25,6 +26,24 @@ fn copies_touch_exactly_their_range_at_every_alignment() {
         assert_eq!(region.read(offset, &mut vec![0; len]), Err(PostError::OutOfBounds));
         assert_eq!(region.write(offset, &vec![0; len]), Err(PostError::OutOfBounds));
     }
+}
+
+#[test]
+fn a_copy_that_races_with_a_write_to_part_of_a_word_gets_old_or_new_bytes() {
+    let (near, _far) = ends();
+    let (region, end) = (near.region_of(&[1; 8]), Instant::now() + Duration::from_millis(200));
+    std::thread::scope(|scope| {
+        let write = |round: u32| region.write(2, &[1 + round as u8 % 2; 4]).unwrap();
+        scope.spawn(move || {
+            while Instant::now() < end {
+                (0..1000).for_each(write);
+            }
+        });
+        while Instant::now() < end {
+            let bytes = contents(&region);
+            assert!(!bytes.contains(&0), "nobody wrote {bytes:?}");
+        }
+    });
 }
 
 #[test]

@@ -13,7 +13,7 @@
 
 use super::{Source, Target};
 use crate::RemoteSpan;
-use bluebell_mlx5::wqe::{AtomicSegment, Flags, Header, Opcode, RemoteSegment};
+use bluebell_mlx5::wqe::{Flags, Header, Opcode, RemoteSegment};
 use bluebell_mlx5::{Be32, Be64};
 use core::marker::PhantomData;
 
@@ -159,16 +159,13 @@ impl Head {
 
     #[inline(always)]
     pub fn header<K: Kind>(&self, signaled: bool) -> Header {
-        Header {
-            opcode: self.opcode::<K>(),
-            flags: Flags::of(self.fenced, signaled, self.solicited),
-            immediate: Be32::new(self.immediate.unwrap_or(0)),
-            remote: RemoteSegment::new(self.remote.address, self.remote.key),
-            atomic: AtomicSegment {
-                swap_or_add: Be64::new(self.swap_or_add),
-                compare: Be64::new(self.compare),
-            },
-        }
+        let mut header = Header::new(self.opcode::<K>());
+        header.flags = Flags::of(self.fenced, signaled, self.solicited);
+        header.immediate = Be32::new(self.immediate.unwrap_or(0));
+        header.remote = RemoteSegment::new(self.remote.address, self.remote.key);
+        header.atomic.swap_or_add = Be64::new(self.swap_or_add);
+        header.atomic.compare = Be64::new(self.compare);
+        header
     }
 }
 

@@ -35,7 +35,9 @@ pub use endian::{Be16, Be32, Be64};
 pub use receive::{ReceiveRing, SharedReceiveRing};
 pub use record::Record;
 pub use register::Register;
-pub use send::{Lap, Place, SendRing, Wqe, WqeBuilder};
+#[doc(hidden)]
+pub use send::Lap;
+pub use send::{Place, SendRing, Wqe, WqeBuilder};
 
 /// Whether this crate has libmlx5's barriers for the target CPU. The rings must not drive a real
 /// device where it does not.

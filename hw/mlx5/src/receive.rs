@@ -82,6 +82,7 @@ impl ReceiveRing {
     }
 
     /// Starts to load the memory that posting WQE number `position` will write.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn prefetch(&self, position: u32) {
         crate::prefetch(self.wqe(position).cast::<u8>());

@@ -64,6 +64,7 @@ impl SendRing {
     }
 
     /// The lap of the ring that block `position` is in.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn lap(&self, position: u64) -> Lap {
         let place = self.place(position);
@@ -79,6 +80,7 @@ impl SendRing {
     /// # Safety
     ///
     /// `lap` is this ring's. Unless `position` is in it, the result is only asked for its position.
+    #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn place_in(&self, lap: &Lap, position: u64) -> Place<'_> {
         let first = lap.block_zero.wrapping_add((position as usize).wrapping_mul(BLOCK_BYTES));
@@ -165,6 +167,7 @@ impl<'ring> Place<'ring> {
     /// # Safety
     ///
     /// The same, of a WQE that was finished here and is followed by position `end`.
+    #[doc(hidden)]
     #[inline(always)]
     pub unsafe fn ring_plain(&self, end: u64, register: &Register) {
         // SAFETY: `first` is a block of the ring.

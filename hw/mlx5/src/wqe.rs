@@ -282,6 +282,7 @@ assert_layout!(LinkSegment, 16, { next: 2, signature: 4 });
 
 /// Everything in an RC send WQE but its place in the ring and its data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Header {
     /// What the WQE does.
     pub opcode: Opcode,

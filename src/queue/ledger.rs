@@ -260,6 +260,23 @@ impl Ledger {
         false
     }
 
+    /// For a queue that is full only because the caller has not polled what has completed: says
+    /// whether one more of the library's own requests fits. Their marks are merged to make it so.
+    #[cold]
+    pub fn make_room_behind_backlog(&self) -> bool {
+        let (made, backlog) = (self.marks_made.get(), self.backlog.get());
+        if made.wrapping_sub(self.marks_retired.get()) != backlog * MARK {
+            return false;
+        }
+        let previous = self.mark(made.wrapping_sub(2 * MARK));
+        if backlog >= 2 && previous.get().id().is_none() {
+            previous.set(self.newest_mark().get());
+            self.marks_made.set(made.wrapping_sub(MARK));
+            self.backlog.set(backlog - 1);
+        }
+        self.backlog.get() < self.marks.len()
+    }
+
     #[inline(always)]
     fn retire(&self, mark: Mark) {
         self.marks_retired.set(self.marks_retired.get().wrapping_add(MARK));

@@ -359,7 +359,8 @@ impl Core {
             self.send_cq.dispatch_all();
             self.ledger.retire_unwanted();
         }
-        if !has_room() || self.mode.get() != Mode::Idle {
+        let fits = || has_room() || (head.id.is_none() && self.ledger.make_room_behind_backlog());
+        if self.mode.get() != Mode::Idle || !fits() {
             return Err(PostError::Full);
         }
         // SAFETY: the work was checked and has room, no batch is open, and it has no buffer.

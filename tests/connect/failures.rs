@@ -4,8 +4,9 @@ use crate::support::{
     Host, PATIENCE, assert_works, events, next, pair, send, stepped, try_pair, wait,
 };
 use bluebell::bulk::Transfer;
-use bluebell::connect::{ConnectError, ConnectOptions, Connection, Disconnected, Endpoint};
+use bluebell::connect::{self, ConnectError, ConnectOptions, Connection, Disconnected, Endpoint};
 use bluebell::sim::{Chaos, Simulator, Syndrome};
+use bluebell::snapshot::{Feed, Publisher, Subscriber, SubscriberOptions};
 use bluebell::{Access, Cause, Event, QueueOptions, Worker, op};
 use std::time::Duration;
 
@@ -239,4 +240,51 @@ fn a_long_bulk_transfer_keeps_its_workers_connections_alive() {
         run(&sim, &[&far.worker], Duration::from_millis(1));
     }
     assert_eq!(receiver.status(), Ok(()));
+}
+
+#[test]
+fn completions_that_wait_to_be_polled_hold_up_neither_keepalives_nor_a_close() {
+    for (signaled, flushes) in [(0, false), (1, false), (usize::MAX, false), (usize::MAX, true)] {
+        let (sim, near, far) = stepped();
+        let shallow = QueueOptions::new().send_depth(8);
+        let options = ConnectOptions::new().keepalive(Some(TIMEOUT)).queue(shallow);
+        let (mut sender, mut receiver) =
+            try_pair((&near.worker, &options), (&far.worker, &options)).unwrap();
+        let target = receiver.domain().region(64, Access::REMOTE_WRITE).unwrap();
+        let mut pool = sender.domain().pool(1, 64).unwrap();
+        // Unsignaled, but its buffer has to come back.
+        let first = sender.post(op::write(pool.take().unwrap(), target.remote())).unwrap();
+        let write = |id| op::write((), target.remote()).signaled(id);
+        let mut ids: Vec<_> =
+            (0..).take(signaled).take_while(|&id| sender.post(write(id)).is_ok()).collect();
+        if flushes {
+            sender.flush(99).unwrap();
+            ids.push(99);
+        }
+        run(&sim, &[&near.worker, &far.worker], 10 * TIMEOUT);
+        assert_eq!([sender.status(), receiver.status()], [Ok(()); 2], "{ids:?}");
+        assert_eq!(sender.close(TIMEOUT), Ok(()));
+
+        let completions: Vec<_> = std::iter::from_fn(|| sender.poll_send()).collect();
+        assert!(completions[0].covers(first) && completions.iter().all(|it| it.result().is_ok()));
+        assert_eq!(completions.iter().filter_map(|it| it.id()).collect::<Vec<_>>(), ids);
+        drop(completions);
+        assert!(pool.take().is_some());
+    }
+}
+
+#[test]
+fn a_subscriber_may_leave_a_read_for_as_long_as_it_drives_its_worker() {
+    let (sim, near, far) = stepped();
+    let options = ConnectOptions::new().keepalive(Some(TIMEOUT));
+    let mut publisher = Publisher::new(&far.worker.device().domain().unwrap(), &1).unwrap();
+    let (mut subscriber, _feed): (Subscriber<u64>, Feed<u64>) = connect::pair_with(
+        (&near.worker, &options, &SubscriberOptions::new()),
+        (&far.worker, &options, &publisher.feed_options()),
+    )
+    .unwrap();
+    assert_eq!(subscriber.try_read(), Ok(None));
+    run(&sim, &[&near.worker, &far.worker], 10 * TIMEOUT);
+    publisher.publish(&2);
+    assert_eq!(subscriber.read(TIMEOUT).map(|read| read.value), Ok(2));
 }

@@ -280,6 +280,7 @@ impl Link<'_> {
 
     pub(super) fn await_ready(&self, until: Instant) {
         self.watch.handshake_until.set(Some(until));
+        self.watch.early_beat.set(self.worker().now() + self.watch.keepalive.period());
         self.timer.set(Some(Instant::default()));
     }
 

@@ -62,6 +62,8 @@ pub(super) struct Watch {
     last_heard: Cell<(u64, u64)>,
     silent_periods: Cell<u32>,
     last_beat: Cell<Option<Ticket>>,
+    /// When a beat is next due, while the handshake lasts.
+    pub early_beat: Cell<Instant>,
 }
 
 impl Watch {
@@ -78,6 +80,7 @@ impl Watch {
             last_heard: Cell::new((0, 0)),
             silent_periods: Cell::new(0),
             last_beat: Cell::new(None),
+            early_beat: Cell::default(),
         }
     }
 
@@ -147,7 +150,13 @@ impl Watch {
         self.silent_periods.set(if is_silent { self.silent_periods.get() + 1 } else { 0 });
         if self.silent_periods.get() >= SILENT_PERIODS {
             self.lose_peer(Disconnected::Silent { timeout });
-        } else if self.last_beat.get().is_none_or(|beat| self.core.has_succeeded(beat)) {
+        } else {
+            self.beat();
+        }
+    }
+
+    fn beat(&self) {
+        if self.last_beat.get().is_none_or(|beat| self.core.has_succeeded(beat)) {
             self.last_beat.set(self.control.send_beat(&self.core).ok());
         }
     }
@@ -156,8 +165,14 @@ impl Watch {
 impl Task for Watch {
     fn run(&self, _: &Worker, now: Instant) -> Option<Instant> {
         if let Some(until) = self.handshake_until.get() {
-            if now >= until || self.control.ready().is_some() || !self.is_quiet() {
+            let is_answered = self.control.ready().is_some();
+            if now >= until || is_answered || !self.is_quiet() {
                 self.core.notify();
+            }
+            // A responder that has answered expects beats, however late this end is polled.
+            if is_answered && self.keepalive.timeout.is_some() && now >= self.early_beat.get() {
+                self.early_beat.set(now + self.keepalive.period());
+                self.beat();
             }
             return Some(now + HANDSHAKE_PERIOD);
         }

@@ -1,6 +1,6 @@
 //! The blob form: admission, authentication, and blobs that are not what they should be.
 
-use crate::support::{Host, assert_works, stepped, try_pair, wait};
+use crate::support::{Host, assert_works, events, stepped, try_pair, wait};
 use bluebell::connect::{
     ConnectError, ConnectOptions, Connecting, Connection, Endpoint, MAX_BLOB, Offer, Request,
 };
@@ -231,4 +231,23 @@ fn options_out_of_range_are_named() {
         assert!(matches!(error, ConnectError::SetUp(_)), "{error}");
         assert!(error.to_string().contains(name), "{error}");
     }
+}
+
+#[test]
+fn an_initiator_that_drives_its_worker_may_collect_its_connection_late() {
+    let (sim, near, far) = stepped();
+    let options = ConnectOptions::new().keepalive(Some(Duration::from_millis(80)));
+    let offer = offer(&near.worker, &options);
+    let (responder, reply) = accept(&far.worker, &options, offer.blob());
+    let initiator = offer.finish(&reply).unwrap();
+    let mut served = responder.wait().unwrap();
+    for _ in 0..1000 {
+        sim.advance(Duration::from_millis(1));
+        events(&near.worker);
+        assert_eq!(served.status(), Ok(()));
+    }
+    assert!(served.stats().control_writes.abs_diff(100) <= 10);
+    let mut client = initiator.wait().unwrap();
+    assert!(client.stats().control_writes.abs_diff(100) <= 10);
+    assert_works(&mut client, &mut served);
 }

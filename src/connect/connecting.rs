@@ -5,7 +5,7 @@
 //! go only to a peer that holds the pre-shared key now, and not to one that replays an offer.
 
 use super::message::{Transcript, abridged, printable};
-use super::{ConnectError, Endpoint, Link};
+use super::{ConnectError, Disconnected, Endpoint, Link};
 use crate::Instant;
 use crate::worker::descriptor;
 use alloc::string::ToString;
@@ -152,6 +152,12 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
         let keys = E::Keys::read_from_bytes(body)
             .map_err(|_| ConnectError::malformed("the peer's keys have the wrong length"))?;
         if !link.is_initiator() {
+            link.check().map_err(|end| match end {
+                Disconnected::PeerAborted => ConnectError::PeerSetUp {
+                    reason: "it gave up before this end had answered; poll or accept sooner".into(),
+                },
+                end => ConnectError::Path(end),
+            })?;
             link.control().set_peer(theirs.control);
             announce(&mut link, &self.transcript, refusal::NONE, ours.as_bytes())?;
         }

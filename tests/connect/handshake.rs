@@ -251,3 +251,15 @@ fn an_initiator_that_drives_its_worker_may_collect_its_connection_late() {
     assert!(client.stats().control_writes.abs_diff(100) <= 10);
     assert_works(&mut client, &mut served);
 }
+
+#[test]
+fn a_responder_that_comes_too_late_is_told_that_its_peer_gave_up() {
+    let (_sim, near, far) = stepped();
+    let hasty = ConnectOptions::new().timeout(Duration::from_millis(10));
+    let offer = offer(&near.worker, &hasty);
+    let (responder, reply) = accept(&far.worker, &ConnectOptions::new(), offer.blob());
+    assert!(matches!(offer.finish(&reply).unwrap().wait(), Err(ConnectError::TimedOut { .. })));
+    let error = responder.wait().unwrap_err();
+    assert!(matches!(error, ConnectError::PeerSetUp { .. }), "{error}");
+    assert!(error.to_string().contains("gave up"), "{error}");
+}

@@ -1,6 +1,6 @@
 //! The TCP form, on loopback: who gets in, and callers that misbehave.
 
-use crate::support::{PATIENCE, assert_works, wait};
+use crate::support::{PATIENCE, assert_works, events, stepped, try_pair, wait};
 use bluebell::connect::{
     ConnectError, ConnectOptions, Connection, Dialer, Endpoint, Listener, MAX_BLOB,
 };
@@ -271,4 +271,30 @@ fn a_sleeping_worker_is_told_when_a_listener_or_dialer_can_go_on() {
     for [one, other] in ends.as_chunks_mut().0 {
         assert_works(one, other);
     }
+}
+
+#[test]
+fn a_burst_of_callers_does_not_silence_the_listeners_other_connections() {
+    const CALLERS: usize = 16;
+    let (sim, server, client) = stepped();
+    let watchful = ConnectOptions::new().keepalive(Some(Duration::from_millis(80)));
+    let (mut old, _served) =
+        try_pair((&client.worker, &watchful), (&server.worker, &watchful)).unwrap();
+    // As long as a card's firmware may take to set up a queue pair.
+    let set_up = |_: &_| {
+        sim.advance(Duration::from_millis(10));
+        events(&client.worker);
+        Ok(())
+    };
+    let mut listener = Server::bind(&server.worker, "127.0.0.1:0").unwrap().admit(set_up);
+    let (address, options) = (listener.local_addr(), ConnectOptions::new());
+    let dial = |()| Dialer::<Connection>::start(&client.worker, address, &options, &()).unwrap();
+    let (mut dialers, mut ends) = (Vec::from([(); CALLERS].map(dial)), Vec::new());
+    wait(&server.worker, || {
+        ends.extend(listener.try_accept().unwrap());
+        dialers.retain_mut(|dialer| dialer.poll().unwrap().map(|end| ends.push(end)).is_none());
+        events(&server.worker);
+        (ends.len() == 2 * CALLERS).then_some(())
+    });
+    assert_eq!(old.status(), Ok(()));
 }

@@ -146,6 +146,8 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         let mut endpoint = None;
         for _ in 0..self.pending.len() {
             let Some(mut pending) = self.pending.pop_front() else { break };
+            // Each offer costs milliseconds in the kernel, and many can come at once.
+            self.worker.run_timers(self.worker.now());
             match endpoint.is_none().then(|| self.advance(&mut pending, now)) {
                 None | Some(Ok(None)) => self.pending.push_back(pending),
                 Some(Ok(done)) => endpoint = done,
@@ -189,7 +191,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
                 let error = ConnectError::TimedOut { awaited, after: SILENCE_WHEN_FULL };
                 self.report(silent.stream.peer(), error);
             }
-            match self.challenge(socket, peer, now) {
+            match self.challenge(socket, peer) {
                 Ok(pending) => self.pending.push_back(pending),
                 Err(error) => self.report(peer, error),
             }
@@ -201,14 +203,13 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         &self,
         socket: TcpStream,
         peer: SocketAddr,
-        since: Instant,
     ) -> Result<Pending<'w, E>, ConnectError> {
         socket.set_nonblocking(true).map_err(|error| socket_error("fcntl", &error))?;
         let mut stream = Stream::new(socket, peer);
         self.alarm.watch(stream.descriptor())?;
         let mut challenge = Transcript::default();
         stream.send(&challenge.seal(message::CHALLENGE, &[&random::<NONCE_LEN>()?]))?;
-        Ok(Pending { stream, since, challenge, connecting: None })
+        Ok(Pending { stream, since: self.worker.now(), challenge, connecting: None })
     }
 
     fn advance(

@@ -50,7 +50,7 @@ impl Local {
             options: options.clone(),
             psn,
             initiator_depth: device.max_initiator_depth.min(options.max_read_depth),
-            responder_depth: device.max_responder_depth.min(options.max_read_depth),
+            responder_depth: round_down(device.max_responder_depth.min(options.max_read_depth)),
         })
     }
 

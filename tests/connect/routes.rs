@@ -171,3 +171,13 @@ mod rxe {
         wait(&worker, || worker.poll().filter(|&event| event == Event::PortDown { port: 1 }));
     }
 }
+
+#[test]
+fn an_address_states_the_read_depth_that_a_card_would_keep() {
+    let (_sim, near, _far) = stepped();
+    let domain = near.worker.device().domain().unwrap();
+    for (asked, kept) in [(1, 1), (3, 2), (12, 8), (255, 16)] {
+        let options = QueueOptions::new().route(RouteOptions::new().max_read_depth(asked));
+        assert_eq!(near.worker.queue_pair(&domain, &options).unwrap().address().read_depth(), kept);
+    }
+}

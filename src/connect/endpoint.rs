@@ -27,8 +27,9 @@ pub trait Endpoint<'w>: Protocol<'w, Settings = <Self as Endpoint<'w>>::Options>
         Self::connect_with(worker, address, &ConnectOptions::new(), &Self::Options::default())
     }
 
-    /// Connects to a [`Listener`](super::Listener), trying each address of a name in turn. The
-    /// worker's timers run meanwhile. [`Dialer`](super::Dialer) does this without waiting.
+    /// Connects to a [`Listener`](super::Listener), at the first of a name's addresses to answer.
+    /// Each has 250 ms before the next is called as well. The worker's timers run meanwhile.
+    /// [`Dialer`](super::Dialer) connects without waiting.
     ///
     /// # Errors
     ///

@@ -298,3 +298,41 @@ fn a_burst_of_callers_does_not_silence_the_listeners_other_connections() {
     });
     assert_eq!(old.status(), Ok(()));
 }
+
+#[test]
+fn a_name_is_reached_past_an_address_that_is_silent() {
+    let device = Simulator::new().device().unwrap();
+    let options = || ConnectOptions::new().timeout(Duration::from_secs(20));
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (tell, told) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        let server = scope.spawn(|| {
+            let worker = device.worker().unwrap();
+            let mut listener = Server::bind(&worker, "127.0.0.1:0").unwrap();
+            tell.send(listener.local_addr()).unwrap();
+            let mut served = listener.accept(Duration::from_secs(25)).unwrap();
+            wait(&worker, || served.status().err());
+            served.epoch()
+        });
+        let name = [silent.local_addr().unwrap(), told.recv().unwrap()];
+        let worker = device.worker().unwrap();
+        let epoch = Connection::connect_with(&worker, &name[..], &options(), &()).unwrap().epoch();
+        assert_eq!(server.join().unwrap(), epoch);
+    });
+}
+
+#[test]
+fn all_the_addresses_of_a_name_are_called_within_one_timeout() {
+    let worker = Simulator::stepped(1).device().unwrap().worker().unwrap();
+    let timeout = Duration::from_millis(3);
+    let silent = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+    let name = silent.each_ref().map(|server| server.local_addr().unwrap());
+    let (options, start) = (ConnectOptions::new().timeout(timeout), worker.now());
+    let error = Connection::connect_with(&worker, &name[..], &options, &()).unwrap_err();
+    assert!(matches!(error, ConnectError::TimedOut { after, .. } if after == timeout), "{error}");
+    assert!((timeout..timeout * 3 / 2).contains(&(worker.now() - start)));
+    for server in silent {
+        server.set_nonblocking(true).unwrap();
+        assert!(server.accept().is_ok(), "{server:?} was not called");
+    }
+}

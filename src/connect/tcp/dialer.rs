@@ -1,16 +1,22 @@
 //! The initiator's side of a handshake over TCP.
 
 use super::stream::Stream;
-use super::{first_that_works, pause, socket_error};
+use super::{pause, resolve, socket_error};
 use crate::connect::message::Transcript;
 use crate::connect::{ConnectError, ConnectOptions, Connecting, Endpoint, Offer};
 use crate::worker::Alarm;
 use crate::{Instant, Worker};
+use alloc::vec::Vec;
 use bluebell_layouts::handshake::message;
-use core::{fmt, mem};
+use core::time::Duration;
+use core::{fmt, iter, mem};
 use socket2::{Socket, Type};
 use std::io;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::os::fd::RawFd;
+
+/// How long an address may be silent before a name's next one is called as well.
+const HEAD_START: Duration = Duration::from_millis(250);
 
 /// A connection to a [`Listener`](super::Listener) in the making, which never waits on the network.
 ///
@@ -40,12 +46,21 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
         options: &ConnectOptions<'w>,
         endpoint_options: &E::Options,
     ) -> Result<Self, ConnectError> {
+        Self::until(worker.now() + options.timeout, worker, address, options, endpoint_options)
+    }
+
+    fn until(
+        deadline: Instant,
+        worker: &'w Worker,
+        address: SocketAddr,
+        options: &ConnectOptions<'w>,
+        endpoint_options: &E::Options,
+    ) -> Result<Self, ConnectError> {
         options.validate()?;
         E::terms(endpoint_options)?;
         let socket = open(address)
             .map_err(|error| socket_error(format_args!("connecting to {address}"), &error))?;
         let stream = Stream::new(socket, address);
-        let deadline = worker.now() + options.timeout;
         let alarm = Alarm::new(worker, options.token);
         alarm.watch(stream.descriptor())?;
         alarm.set(Some(deadline));
@@ -106,9 +121,12 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
             if let Stage::Connecting(connecting) = self.stage {
                 return connecting.wait();
             }
-            let socket = self.call.as_ref().map(|(stream, _)| stream.descriptor());
-            pause(self.worker, socket.as_slice(), self.deadline);
+            pause(self.worker, self.socket().as_slice(), self.deadline);
         }
+    }
+
+    fn socket(&self) -> Option<RawFd> {
+        self.call.as_ref().map(|(stream, _)| stream.descriptor())
     }
 }
 
@@ -129,13 +147,55 @@ fn open(address: SocketAddr) -> io::Result<TcpStream> {
     }
 }
 
+/// Silent addresses stay in the race, since a listener that is only busy looks the same. The first
+/// to answer gets the offer, and only a socket's error sends this on to the others.
 pub(in crate::connect) fn connect<'w, E: Endpoint<'w>>(
     worker: &'w Worker,
     name: impl ToSocketAddrs,
     options: &ConnectOptions<'w>,
     endpoint_options: &E::Options,
 ) -> Result<E, ConnectError> {
-    first_that_works(name, |address| {
-        Dialer::start(worker, address, options, endpoint_options)?.wait()
-    })
+    let (first, others) = resolve(name)?;
+    let head_start = HEAD_START.min(options.timeout / (others.len() as u32).saturating_add(1));
+    let deadline = worker.now() + options.timeout;
+    let mut uncalled = iter::once(first).chain(others).peekable();
+    let (mut calls, mut next_call) = (Vec::new(), Instant::default());
+    loop {
+        let outcome = if let Some(address) = uncalled.next_if(|_| worker.now() >= next_call) {
+            next_call = worker.now() + head_start;
+            let call = Dialer::until(deadline, worker, address, options, endpoint_options);
+            call.map(|call| calls.push(call)).err().map(Err)
+        } else {
+            let outcome = finish_first_answered(&mut calls);
+            if outcome.is_none() {
+                let sockets: Vec<_> = calls.iter().filter_map(Dialer::socket).collect();
+                let until = uncalled.peek().map_or(deadline, |_| next_call.min(deadline));
+                pause(worker, &sockets, until);
+            }
+            outcome
+        };
+        match outcome {
+            Some(Err(ConnectError::Socket { .. }))
+                if !calls.is_empty() || uncalled.peek().is_some() =>
+            {
+                next_call = Instant::default();
+            }
+            Some(outcome) => return outcome,
+            None => {}
+        }
+    }
+}
+
+/// Takes out the first call that has been answered or has failed, and sees it through.
+fn finish_first_answered<'w, E: Endpoint<'w>>(
+    calls: &mut Vec<Dialer<'w, E>>,
+) -> Option<Result<E, ConnectError>> {
+    for index in 0..calls.len() {
+        let outcome = calls[index].poll().transpose();
+        if outcome.is_some() || !matches!(calls[index].stage, Stage::Calling) {
+            let call = calls.remove(index);
+            return Some(outcome.unwrap_or_else(|| call.wait()));
+        }
+    }
+    None
 }

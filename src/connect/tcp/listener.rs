@@ -1,7 +1,7 @@
 //! The responder's side of handshakes over TCP.
 
 use super::stream::Stream;
-use super::{first_that_works, pause, socket_error};
+use super::{pause, resolve, socket_error};
 use crate::connect::message::Transcript;
 use crate::connect::{ConnectError, ConnectOptions, Connecting, Endpoint, Peer, Request};
 use crate::route::random;
@@ -75,9 +75,12 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
     ) -> Result<Self, ConnectError> {
         options.validate()?;
         E::terms(endpoint_options)?;
-        let (socket, address) = first_that_works(address, |address| {
+        let bind = |address| {
             listen(address).map_err(|error| socket_error(format_args!("binding {address}"), &error))
-        })?;
+        };
+        let (first, others) = resolve(address)?;
+        let (socket, address) =
+            others.into_iter().fold(bind(first), |bound, next| bound.or_else(|_| bind(next)))?;
         let alarm = Alarm::new(worker, options.token);
         alarm.watch(socket.as_raw_fd())?;
         Ok(Self {

@@ -32,20 +32,12 @@ fn socket_error(call: impl Display, error: &io::Error) -> ConnectError {
     ConnectError::Socket { call: call.to_string(), kind: error.kind(), detail }
 }
 
-/// Tries each address of a name in turn, for as long as it is the socket that fails.
-fn first_that_works<T>(
-    name: impl ToSocketAddrs,
-    mut attempt: impl FnMut(SocketAddr) -> Result<T, ConnectError>,
-) -> Result<T, ConnectError> {
+/// A name's first address, and its others.
+fn resolve(name: impl ToSocketAddrs) -> Result<(SocketAddr, Vec<SocketAddr>), ConnectError> {
     let unresolved = |error| socket_error("resolving the address", &error);
-    let mut outcome = Err(unresolved(io::ErrorKind::NotFound.into()));
-    for address in name.to_socket_addrs().map_err(unresolved)? {
-        outcome = attempt(address);
-        if !matches!(outcome, Err(ConnectError::Socket { .. })) {
-            break;
-        }
-    }
-    outcome
+    let mut addresses = name.to_socket_addrs().map_err(unresolved)?;
+    let first = addresses.next().ok_or_else(|| unresolved(io::ErrorKind::NotFound.into()))?;
+    Ok((first, addresses.collect()))
 }
 
 /// One turn of a blocking call: sleeps until a socket has input or a timer is due.

@@ -52,7 +52,8 @@ pub trait Endpoint<'w>: Protocol<'w, Settings = <Self as Endpoint<'w>>::Options>
     ///
     /// The peer receives every message and then [`Disconnected::Closed`]. This end can still
     /// receive; to lose nothing, do so until it gets `Closed` too. If the peer has itself closed and
-    /// left, there is nothing to wait for. If the time runs out, the connection is aborted.
+    /// then leaves or is lost, this succeeds without having delivered what was still on its way. If
+    /// the time runs out, the connection is aborted.
     fn close(&mut self, deadline: impl Into<Deadline>) -> Result<(), Disconnected> {
         let worker = self.link().worker();
         let deadline = deadline.into().on(worker);

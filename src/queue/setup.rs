@@ -55,7 +55,7 @@ fn check_options(
     };
     let max_depth = info
         .max_queue_depth
-        .min(SendRing::MAX_OUTSTANDING_BLOCKS / largest)
+        .min(SendRing::MAX_OUTSTANDING_BLOCKS.min(info.max_completions) / largest)
         .saturating_sub(RESERVE);
     Error::check_range("send_depth", options.send_depth, 1..=max_depth)?;
     let foreign = |field| Err(Error::Invalid { field, problem: "belongs to another worker" });
@@ -63,7 +63,7 @@ fn check_options(
         None => Error::check_range(
             "receive_depth",
             options.receive_depth,
-            0..=info.max_queue_depth.min(MAX_RECEIVE_DEPTH),
+            0..=info.max_queue_depth.min(info.max_completions).min(MAX_RECEIVE_DEPTH),
         )?,
         Some(shared) if !Rc::ptr_eq(shared.worker.home(), home) => {
             return foreign("shared_receive_queue");
@@ -93,6 +93,12 @@ fn create_with_inline(
             Err(Error::Call { errno: libc::EINVAL, .. }) if request.max_inline > 0 => {
                 // The next smaller power of two, at which most devices' limits lie.
                 request.max_inline = request.max_inline.next_power_of_two() / 2;
+            }
+            Err(Error::Call { errno: libc::EINVAL, .. }) => {
+                return Err(Error::Invalid {
+                    field: "send_depth, receive_depth and max_segments",
+                    problem: "are more than the device gives one queue pair (it answers EINVAL)",
+                });
             }
             result => return result,
         }

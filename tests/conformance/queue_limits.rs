@@ -1,7 +1,7 @@
 //! Queues refuse what does not fit, by name and without harm, and never overflow or deadlock.
 
 use crate::rig::*;
-use bluebell::{Error, Inline, PostError, QueueOptions, QueuePair, RemoteSpan, op};
+use bluebell::{DataPath, Error, Inline, PostError, QueueOptions, QueuePair, RemoteSpan, op};
 use std::collections::VecDeque;
 
 /// Checks that `post` is refused with `expected`, and that nothing reached the queue.
@@ -111,6 +111,24 @@ fn impossible_options_are_refused_by_name() {
     ] {
         let error = near.worker.queue_pair(&near.domain, &options).unwrap_err();
         assert!(matches!(error, Error::OutOfRange { field, .. } if field == name), "{error}");
+    }
+}
+
+#[test]
+fn the_deepest_send_queue_that_is_offered_is_made_or_refused_by_name() {
+    let (near, _far) = ends();
+    let create =
+        |depth| near.worker.queue_pair(&near.domain, &QueueOptions::new().send_depth(depth));
+    let Err(Error::OutOfRange { max, .. }) = create(usize::MAX) else {
+        panic!("no limit is named")
+    };
+    match create(max as usize) {
+        Ok(queue) => assert_eq!(queue.limits().send_depth, max as usize),
+        // A provider's own WQEs can be larger than its limit on their number allows for.
+        Err(Error::Invalid { field, .. }) if field.contains("send_depth") => {
+            assert_eq!(near.worker.device().path(), DataPath::Verbs)
+        }
+        Err(error) => assert!(matches!(error, Error::LockedMemory { .. }), "{error}"),
     }
 }
 

@@ -7,13 +7,22 @@ use alloc::collections::VecDeque;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::ffi::c_int;
+use hashbrown::HashSet;
 
 /// The most events kept for a worker that is not polled. The oldest make way.
 const CAPACITY: usize = 4096;
 
-/// The inboxes of a device's workers.
+/// How often to look for a last receive's event. Each look is a system call, so these take some
+/// tens of milliseconds. They are counted, since a caller's clock may stand still during a drop.
+const LOOKS: usize = 100_000;
+
+/// Where a device's events go.
 #[derive(Default)]
-pub(super) struct Subscribers(spin::Mutex<Vec<Weak<Inbox>>>);
+pub(super) struct Subscribers {
+    inboxes: Vec<Weak<Inbox>>,
+    /// The queue pairs that have ended their last shared receive, until they are closed.
+    drained: HashSet<u32>,
+}
 
 /// The events that one worker has yet to see.
 pub(crate) struct Inbox {
@@ -49,18 +58,40 @@ impl Device {
         let inbox = Arc::new(Inbox { events: Default::default(), bell: Bell::new()? });
         // What happened before is not news to this worker.
         self.broadcast_events();
-        let mut subscribers = self.0.subscribers.0.lock();
-        subscribers.retain(|inbox| inbox.strong_count() > 0);
-        subscribers.push(Arc::downgrade(&inbox));
+        let inboxes = &mut self.0.subscribers.lock().inboxes;
+        inboxes.retain(|inbox| inbox.strong_count() > 0);
+        inboxes.push(Arc::downgrade(&inbox));
         Ok(inbox)
     }
 
     /// Copies the events that wait into every inbox. Whichever worker notices them first does this.
     pub(crate) fn broadcast_events(&self) {
         // Held throughout, so that every worker sees the events in the device's order.
-        let subscribers = self.0.subscribers.0.lock();
+        let Subscribers { inboxes, drained } = &mut *self.0.subscribers.lock();
         for event in core::iter::from_fn(|| self.provider().next_event()).take(CAPACITY) {
-            subscribers.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.deliver(event));
+            if let AsyncEvent::LastReceive { qpn } = event {
+                drained.insert(qpn);
+            } else {
+                inboxes.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.deliver(event));
+            }
         }
+    }
+
+    /// Waits a little for a failed queue pair to end its last shared receive. Destroying it before
+    /// then can lose that receive (Linux's `verbs.c`, `__ib_drain_srq`).
+    pub(crate) fn await_last_receive(&self, qpn: u32) {
+        let looks = if self.provider().description().announces_last_receive { LOOKS } else { 0 };
+        for _ in 0..looks {
+            self.broadcast_events();
+            if self.0.subscribers.lock().drained.contains(&qpn) {
+                return;
+            }
+            self.provider().relax();
+        }
+    }
+
+    /// Forgets a destroyed queue pair, whose number will be given out again.
+    pub(crate) fn forget_queue_pair(&self, qpn: u32) {
+        self.0.subscribers.lock().drained.remove(&qpn);
     }
 }

@@ -23,7 +23,7 @@ pub struct Device(Arc<Shared>);
 struct Shared {
     provider: Box<dyn Provider>,
     process: libc::pid_t,
-    subscribers: events::Subscribers,
+    subscribers: spin::Mutex<events::Subscribers>,
     /// The private doorbell registers that their last worker left on the second half.
     on_second_half: spin::Mutex<Vec<usize>>,
 }

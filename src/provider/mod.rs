@@ -41,6 +41,8 @@ pub(crate) struct Description {
     /// Why that path, as a phrase: "the device is not an mlx5".
     pub path_reason: String,
     pub blueflame: BlueFlamePolicy,
+    /// Whether [`AsyncEvent::LastReceive`] can be counted on.
+    pub announces_last_receive: bool,
 }
 
 /// Which lone WQEs may go by BlueFlame (`qp.c`, `post_send_db`).
@@ -161,6 +163,10 @@ pub(crate) enum AsyncEvent {
     },
     /// `IBV_EVENT_QP_FATAL`, `_QP_REQ_ERR` or `_QP_ACCESS_ERR`.
     QueuePairFailed {
+        qpn: u32,
+    },
+    /// `IBV_EVENT_QP_LAST_WQE_REACHED`: a failed queue pair has ended its last shared receive.
+    LastReceive {
         qpn: u32,
     },
     DeviceFailed,

@@ -254,10 +254,13 @@ impl Core {
         if self.is_out_of_reach() {
             return;
         }
+        let device = self.domain.device();
         if self.receives.is_shared() {
             // This flushes a shared receive that a message had started to fill, and on verbs the
             // provider would discard the CQEs of those that it had finished.
-            let _ = self.abort();
+            if self.abort().is_ok() && self.connected.get() {
+                device.await_last_receive(self.number);
+            }
             self.gather();
         }
         // Nothing is posted from here on, whoever still holds the core.
@@ -265,6 +268,7 @@ impl Core {
         if !self.object.borrow_mut().destroy() {
             return;
         }
+        device.forget_queue_pair(self.number);
         // On the direct path its CQEs outlive it, and its number can be given out again.
         self.gather();
         self.receives.repost(&self.arrivals);

@@ -140,6 +140,7 @@ pub(super) fn event(kind: AsyncKind, element: u32) -> Option<AsyncEvent> {
         AsyncKind::QpFatal | AsyncKind::QpRequestError | AsyncKind::QpAccessError => {
             AsyncEvent::QueuePairFailed { qpn: element }
         }
+        AsyncKind::LastWqeReached => AsyncEvent::LastReceive { qpn: element },
         AsyncKind::DeviceFatal => AsyncEvent::DeviceFailed,
         _ => return None,
     })

@@ -85,8 +85,8 @@ impl Events {
     }
 
     pub fn forget_queue_pair(&self, qpn: u32) {
-        let failed = AsyncEvent::QueuePairFailed { qpn };
-        lock(&self.asynchronous).change(|events| events.retain(|event| *event != failed));
+        let its_own = [AsyncEvent::QueuePairFailed { qpn }, AsyncEvent::LastReceive { qpn }];
+        lock(&self.asynchronous).change(|events| events.retain(|event| !its_own.contains(event)));
     }
 }
 

@@ -105,6 +105,7 @@ impl SimulatedDevice {
                 path: DataPath::Direct,
                 path_reason: "the device is a software ConnectX".into(),
                 blueflame: BlueFlamePolicy::Always,
+                announces_last_receive: true,
             },
             options: card.options.clone(),
             stepped: card.stepped,

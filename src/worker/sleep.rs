@@ -209,6 +209,7 @@ impl Worker {
                 // one that has failed and harmless on any other; if it does not fit, other work is.
                 self.home.with_queue(qpn, |core| core.post_control((), RemoteSpan::EMPTY));
             }
+            AsyncEvent::LastReceive { .. } => {}
             AsyncEvent::DeviceFailed => {
                 self.home.for_each_queue(|core| drop(core.abandon()));
                 self.raise(Event::DeviceFailed);

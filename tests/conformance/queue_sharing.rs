@@ -2,6 +2,7 @@
 
 use crate::rig::*;
 use bluebell::{Cause, Error, Event, Inline, PostError, QueueOptions, op};
+use std::time::Duration;
 
 fn small<'w>() -> QueueOptions<'w> {
     QueueOptions::new().send_depth(8).receive_depth(8).max_inline(28)
@@ -102,6 +103,38 @@ fn a_shared_receive_queue_serves_every_peer_and_outlives_them() {
             next[index] += 1;
             links[index].1.post_recv(buffer, id).unwrap();
         }
+    }
+}
+
+#[test]
+fn a_shared_receive_that_a_dropped_queue_pair_took_is_posted_again() {
+    const LEN: usize = 4 << 20;
+    let (near, far) = ends();
+    let (source, shared) =
+        (near.region(LEN), far.worker.shared_receive_queue(&far.domain, 1, 1).unwrap());
+    let link =
+        || join(near.queue_pair(&small()), far.queue_pair(&small().shared_receive_queue(&shared)));
+    let mut buffer = far.domain.pool(1, LEN).unwrap().take().unwrap();
+    // Soft-RoCE does not say when it has given back a receive that it had begun to fill.
+    let rounds = if far.worker.device().info().name.starts_with("rxe") { 1 } else { 8 };
+    for round in 0..rounds {
+        shared.post_recv(buffer, round).unwrap();
+        let (mut sender, dropped) = link();
+        if round == 0 {
+            sender.post(op::send(Inline(b"unread")).signaled(0)).unwrap();
+            completed(&mut sender, 0);
+        } else {
+            sender.post(op::send(source.span())).unwrap();
+            std::thread::sleep(Duration::from_micros(50 << round));
+        }
+        drop(dropped);
+
+        let (mut sender, mut next) = link();
+        sender.post(op::send(Inline(b"next"))).unwrap();
+        let received = next_received(&mut next);
+        assert_eq!((received.result(), received.id()), (Ok(()), round));
+        buffer = received.into_buffer().unwrap();
+        assert_eq!(&*buffer, b"next");
     }
 }
 

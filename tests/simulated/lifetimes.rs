@@ -107,6 +107,29 @@ fn a_dropped_queue_pairs_read_never_lands_in_the_recycled_buffer() {
 }
 
 #[test]
+fn a_shared_receive_outlives_a_queue_pair_that_is_dropped_at_any_point_of_a_message() {
+    // The simulator takes several steps over this much.
+    const LEN: usize = 4 << 20;
+    for steps in 0..8 {
+        let net = Net::calm();
+        let shared = net.a.worker.shared_receive_queue(&net.a.domain, 1, 1).unwrap();
+        shared.post_recv(net.a.domain.pool(1, LEN).unwrap().take().unwrap(), 5).unwrap();
+        let options = QueueOptions::new().shared_receive_queue(&shared);
+
+        let ((dropped, mut sender), source) = (net.pair_with(&options), net.b.region(LEN, 7));
+        sender.post(op::send(source.span())).unwrap();
+        (0..steps).for_each(|_| _ = net.sim.step());
+        drop(dropped);
+
+        let (mut next, mut sender) = net.pair_with(&options);
+        sender.post(op::send(Inline(b"next"))).unwrap();
+        let received = net.wait(|| next.poll_recv());
+        assert_eq!((received.result(), received.id()), (Ok(()), 5));
+        assert_eq!(&*received.into_buffer().unwrap(), b"next");
+    }
+}
+
+#[test]
 fn a_forgotten_queue_pairs_read_lands_in_memory_that_is_still_registered() {
     let net = Net::calm();
     let ((mut a, _b), source) = (net.pair(), net.b.region(128, 7));

@@ -60,6 +60,9 @@ pub(super) fn next_asynchronous(context: &Context) -> Option<AsyncEvent> {
 unsafe fn convert(event: &sys::ibv_async_event) -> Option<AsyncEvent> {
     // SAFETY: any bits are a valid integer.
     let port = unsafe { event.element.port_num } as u8;
+    // SAFETY: it is called only for events that name a queue pair, which is live, and whose
+    // number never changes.
+    let qpn = || unsafe { (*event.element.qp).qp_num };
     Some(match event.event_type {
         sys::IBV_EVENT_PORT_ACTIVE => AsyncEvent::PortActive { port },
         sys::IBV_EVENT_PORT_ERR => AsyncEvent::PortDown { port },
@@ -67,9 +70,9 @@ unsafe fn convert(event: &sys::ibv_async_event) -> Option<AsyncEvent> {
             AsyncEvent::AddressChanged { port }
         }
         sys::IBV_EVENT_QP_FATAL | sys::IBV_EVENT_QP_REQ_ERR | sys::IBV_EVENT_QP_ACCESS_ERR => {
-            // SAFETY: these events name a queue pair, which is live, and its number never changes.
-            AsyncEvent::QueuePairFailed { qpn: unsafe { (*event.element.qp).qp_num } }
+            AsyncEvent::QueuePairFailed { qpn: qpn() }
         }
+        sys::IBV_EVENT_QP_LAST_WQE_REACHED => AsyncEvent::LastReceive { qpn: qpn() },
         sys::IBV_EVENT_DEVICE_FATAL => AsyncEvent::DeviceFailed,
         _ => return None,
     })

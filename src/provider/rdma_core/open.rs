@@ -45,6 +45,8 @@ pub(crate) fn open(name: &str, path: Option<DataPath>) -> Result<Box<dyn Provide
         common_thread_domain: None,
         yields: info.simulated || is_software(&info),
         description: Description {
+            // Soft-RoCE does not in Linux 6.1.
+            announces_last_receive: !is_software(&info),
             info,
             path: mlx5.map_or(DataPath::Verbs, |_| DataPath::Direct),
             path_reason,

@@ -215,8 +215,11 @@ impl Engine {
         // Its last doorbell must not be taken for one of the next queue pair with this number.
         self.look_thoroughly(init.uar);
         if self[id].attributes.state == QpState::Error {
-            // A card flushes promptly, so these completions are there to outlive it.
-            self.turn(id);
+            // A card flushes promptly, so these completions are there to outlive it. But a shared
+            // receive is lost unless the program has waited for `LastWqeReached`.
+            if !matches!(init.receives, Receives::Shared(_)) {
+                self.turn(id);
+            }
             self.failed.retain(|failed| *failed != id);
         }
         self.uars[init.uar].leave(qpn);

@@ -48,6 +48,7 @@ fn a_provider_that_quietly_grants_less_inline_data_counts_as_refusing() {
             path: DataPath::Verbs,
             path_reason: Default::default(),
             blueflame: BlueFlamePolicy::Never,
+            announces_last_receive: false,
         },
     });
     let unused = |kind| Handle { kind, raw: 0 };

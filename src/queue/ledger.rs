@@ -268,13 +268,15 @@ impl Ledger {
         if made.wrapping_sub(self.marks_retired.get()) != backlog * MARK {
             return false;
         }
-        let previous = self.mark(made.wrapping_sub(2 * MARK));
-        if backlog >= 2 && previous.get().id().is_none() {
-            previous.set(self.newest_mark().get());
+        let (previous, newest) = (self.mark(made.wrapping_sub(2 * MARK)), self.newest_mark().get());
+        let id = previous.get().id();
+        // With every mark in use the last two are in the reserve, where only one can have an id.
+        if backlog >= 2 && (id.is_none() || backlog == self.marks.len()) {
+            previous.set(Mark::new(newest.start(), newest.end, id.or(newest.id())));
             self.marks_made.set(made.wrapping_sub(MARK));
             self.backlog.set(backlog - 1);
         }
-        self.backlog.get() < self.marks.len()
+        true
     }
 
     #[inline(always)]

@@ -244,9 +244,12 @@ fn a_long_bulk_transfer_keeps_its_workers_connections_alive() {
 
 #[test]
 fn completions_that_wait_to_be_polled_hold_up_neither_keepalives_nor_a_close() {
-    for (signaled, flushes) in [(0, false), (1, false), (usize::MAX, false), (usize::MAX, true)] {
+    let loads = [(0, false), (1, false), (usize::MAX, false), (usize::MAX, true)];
+    // At the least depth all work is signaled, so every mark of the ledger comes into use.
+    let cases = [2, 8].into_iter().flat_map(|depth| loads.map(|load| (depth, load)));
+    for (depth, (signaled, flushes)) in cases {
         let (sim, near, far) = stepped();
-        let shallow = QueueOptions::new().send_depth(8);
+        let shallow = QueueOptions::new().send_depth(depth).max_inline(28).max_segments(1);
         let options = ConnectOptions::new().keepalive(Some(TIMEOUT)).queue(shallow);
         let (mut sender, mut receiver) =
             try_pair((&near.worker, &options), (&far.worker, &options)).unwrap();

@@ -256,11 +256,15 @@ impl Core {
         if self.is_out_of_reach() {
             return Ok(());
         }
+        // Each poll retries a reset that was refused, so only news may name the queue pair.
+        if self.failure.get().is_none() {
+            self.notify();
+        }
         self.note_failure(Failure::new(Cause::Other));
-        self.notify();
         // A batch's closure can drive the worker. Its work is neither rung in nor in the ledger yet.
         if self.mode.get() != Mode::Idle {
             self.abandon_due.set(true);
+            self.notify();
             return Ok(());
         }
         // A provider may purge a queue pair's CQEs on reset (`cq.c`, `__mlx5_cq_clean`).
@@ -273,6 +277,23 @@ impl Core {
             self.ledger.flush_all();
             self.receives.flush_all(&self.arrivals);
         }
+        self.notify();
         Ok(())
+    }
+}
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use crate::QueueOptions;
+    use crate::sim::Simulator;
+
+    #[test]
+    fn a_queue_pair_that_cannot_be_reset_is_named_once() {
+        let device = Simulator::stepped(0).device().unwrap();
+        let (worker, domain) = (device.worker().unwrap(), device.domain().unwrap());
+        let queue = worker.queue_pair(&domain, &QueueOptions::new()).unwrap();
+        device.provider().destroy(queue.core().handle()).unwrap();
+        let named = [(); 2].map(|()| queue.core().abandon().is_err() && worker.poll().is_some());
+        assert_eq!(named, [true, false]);
     }
 }

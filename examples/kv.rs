@@ -110,7 +110,7 @@ fn serve<'w>(worker: &'w Worker, mut listener: Listener<'w, Connection<'w>>) -> 
         if let Some(connection) = listener.try_accept()? {
             server.add(connection);
         }
-        if store.scans.is_empty() && server.can_sleep() {
+        if server.can_sleep() {
             worker.wait(worker.now() + ACCEPT_INTERVAL);
         } else {
             worker.relax();

@@ -6,7 +6,7 @@ use core::fmt;
 use bluebell_layouts::mailbox::Framing;
 use bluebell_mlx5::prefetch;
 
-use super::credit::Ledger;
+use super::credit::{Ledger, Refusal};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::stats::MailboxCounters;
@@ -34,7 +34,6 @@ pub(crate) struct Channel<'w> {
 pub(super) struct News {
     peer_closed: bool,
     failed: bool,
-    queue_stalls: u64,
 }
 
 impl Channel<'_> {
@@ -74,6 +73,7 @@ impl Channel<'_> {
             return MailboxError::Refused(error);
         }
         self.counters.queue_stalls.add(1);
+        self.ledger.refusal = Some(Refusal::Queue);
         MailboxError::Full
     }
 
@@ -109,13 +109,9 @@ impl Channel<'_> {
             return false;
         }
         let core = self.link.queue.core();
-        let news = News {
-            peer_closed: core.peer_closed.get(),
-            failed: core.failure().is_some(),
-            queue_stalls: self.counters.queue_stalls.get(),
-        };
-        let has_credit = self.ledger.take_news_for_blocked_sender(self.counters.received.get());
-        core::mem::replace(&mut self.reported, news) == news && !has_credit
+        let news = News { peer_closed: core.peer_closed.get(), failed: core.failure().is_some() };
+        let has_room = self.take_news_for_sender();
+        core::mem::replace(&mut self.reported, news) == news && !has_room
     }
 
     /// Whether one who has just received nothing may sleep.
@@ -124,10 +120,11 @@ impl Channel<'_> {
         self.inbox.announced == 0 && self.is_woken_by_peer()
     }
 
-    /// Whether the peer raises a completion for all that it sends, and is owed nothing.
+    /// Whether the peer raises a completion for all that it sends, and is owed nothing that could be sent.
     #[inline]
     fn is_woken_by_peer(&self) -> bool {
-        self.inbox.geometry.framing == Framing::Immediate && !self.owes_credit()
+        self.inbox.geometry.framing == Framing::Immediate
+            && (!self.owes_credit() || self.link.queue.core().failure().is_some())
     }
 
     /// Repeats `attempt` until it gives a value or `deadline` passes.
@@ -138,7 +135,6 @@ impl Channel<'_> {
     ) -> Result<T, MailboxError> {
         let worker = self.link.worker();
         loop {
-            // A full send queue empties without any completion that is certain to wake us.
             let queue_stalls = self.counters.queue_stalls.get();
             match attempt(self) {
                 Ok(Some(value)) => return Ok(value),
@@ -148,6 +144,7 @@ impl Channel<'_> {
             if worker.now() >= deadline {
                 return Err(MailboxError::TimedOut);
             }
+            // See `Refusal::Queue`.
             let stalled = self.counters.queue_stalls.get() != queue_stalls;
             if self.is_woken_by_peer() && !stalled {
                 self.link.wait(deadline);

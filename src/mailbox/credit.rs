@@ -18,6 +18,24 @@ use crate::{Inline, op};
 /// grows old enough to pass for new when its 24 bits wrap.
 const SEARCH_INTERVAL: u64 = 2 * MAX_SLOTS as u64;
 
+/// It changes whenever a record is sent or received, or credit is taken in.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Traffic {
+    sent: u64,
+    received: u64,
+    granted: u64,
+    announced: Option<u64>,
+}
+
+/// Why a send was answered "full", until the sender has been told to try again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Refusal {
+    /// For want of credit, when this much had been granted.
+    Credit(u64),
+    /// A full send queue empties without any completion that is certain to wake us.
+    Queue,
+}
+
 #[derive(Debug)]
 pub(super) struct Ledger {
     /// The credit that the peer was last sent.
@@ -34,6 +52,7 @@ pub(super) struct Ledger {
     granted: u64,
     /// Whether the last look for credit found too little.
     blocked: bool,
+    pub(super) refusal: Option<Refusal>,
     /// The credit word as it was last applied.
     word: u64,
     /// The number of the last credit word sent.
@@ -55,6 +74,7 @@ impl Ledger {
             announced: None,
             granted: 0,
             blocked: false,
+            refusal: None,
             word: 0,
             update: 0,
             searched: Cursor::FIRST,
@@ -63,11 +83,10 @@ impl Ledger {
         }
     }
 
-    /// Whether credit may have come since a send last found too little, alone or in one of the
-    /// `received` records. It says so once.
-    pub(super) fn take_news_for_blocked_sender(&mut self, received: u64) -> bool {
-        let may_have_come = self.announced.is_some() || self.searched_records < received;
-        may_have_come && core::mem::take(&mut self.blocked)
+    /// Whether credit may have come since it was last looked for, alone or in one of the `received`
+    /// records.
+    fn may_have_more(&self, received: u64) -> bool {
+        self.announced.is_some() || self.searched_records < received
     }
 
     /// Applies a credit, given that `filled` slots have been sent in all.
@@ -88,6 +107,29 @@ impl Channel<'_> {
     #[inline(always)]
     pub(super) fn owes_credit(&self) -> bool {
         self.inbox.position - self.ledger.reported >= self.ledger.step
+    }
+
+    /// Whether the last send found too little credit, and none has been taken in since.
+    pub(super) fn awaits_credit(&self) -> bool {
+        self.ledger.blocked && !self.ledger.may_have_more(self.counters.received.get())
+    }
+
+    /// Whether a send that was refused is worth trying again. It says so once.
+    #[inline]
+    pub(super) fn take_news_for_sender(&mut self) -> bool {
+        let Some(refusal) = self.ledger.refusal else { return false };
+        let is_news = refusal != Refusal::Credit(self.ledger.granted)
+            || self.ledger.may_have_more(self.counters.received.get());
+        self.ledger.refusal.take_if(|_| is_news).is_some()
+    }
+
+    pub(super) fn traffic(&self) -> Traffic {
+        Traffic {
+            sent: self.outbox.position,
+            received: self.inbox.position,
+            granted: self.ledger.granted,
+            announced: self.ledger.announced,
+        }
     }
 
     /// What a release does on reaching `quiet_until`.
@@ -158,6 +200,7 @@ impl Channel<'_> {
         self.outbox.set_limit(self.ledger.granted + self.outbox.geometry.slots);
         self.ledger.blocked = end > self.outbox.limit();
         if self.ledger.blocked {
+            self.ledger.refusal.get_or_insert(Refusal::Credit(self.ledger.granted));
             self.counters.credit_stalls.add(1);
             return Err(MailboxError::Full);
         }

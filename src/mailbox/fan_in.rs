@@ -2,6 +2,7 @@
 
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
+use core::mem;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
@@ -96,6 +97,8 @@ pub struct FanIn<'w, M> {
     turns: VecDeque<u32>,
     /// The messages still to be taken before the worker is polled again.
     round: usize,
+    /// Whether a turn has taken in what a refused send was waiting for.
+    has_news_for_sender: bool,
     events: VecDeque<Event>,
     /// The upper half of its members' tokens.
     mark: u32,
@@ -118,6 +121,7 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
             vacant: Vec::new(),
             turns: VecDeque::new(),
             round: 0,
+            has_news_for_sender: false,
             events: VecDeque::with_capacity(EVENTS),
             mark: 1 << 31 | MADE.fetch_add(1, Relaxed),
         }
@@ -187,9 +191,10 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         self.len() == 0
     }
 
-    /// Whether the worker may sleep without missing a message from any member.
-    pub fn can_sleep(&self) -> bool {
-        self.turns.is_empty()
+    /// Whether the worker may sleep without missing a message from any member, or room in one that
+    /// answered `Full`. Ask last of all, and after `false` try everything again.
+    pub fn can_sleep(&mut self) -> bool {
+        !mem::take(&mut self.has_news_for_sender) && self.turns.is_empty()
     }
 
     /// An event that this fan-in took from the worker and that is not about a member. Of more than
@@ -309,7 +314,11 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
             *standing = Standing::Idle;
             let Some(mailbox) = &mut seat.mailbox else { continue };
             let peer = PeerId { index, serial: seat.serial };
-            match receive(mailbox) {
+            let received = receive(mailbox);
+            if mailbox.channel().take_news_for_sender() {
+                self.has_news_for_sender = true;
+            }
+            match received {
                 Ok(Some(message)) => {
                     if !mailbox.channel().is_drained() {
                         self.give_turn(index);
@@ -337,7 +346,7 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
             if found.is_some() || self.worker.now() >= deadline {
                 return Ok(found);
             }
-            if !self.can_sleep() {
+            if !self.turns.is_empty() {
                 self.worker.relax();
             } else if let Some(event) = self.worker.wait(deadline) {
                 self.sort(event);

@@ -26,6 +26,7 @@ mod terms;
 mod tests;
 mod typed;
 
+pub(crate) use credit::Traffic;
 pub use error::{MailboxError, Violation};
 pub use fan_in::{FanIn, Member, PeerError, PeerId};
 pub use options::{Arrival, MailboxOptions};

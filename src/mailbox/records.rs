@@ -9,7 +9,7 @@ use bluebell_layouts::mailbox::{MailboxKeys, MailboxTerms};
 
 use super::channel::Channel;
 use super::ring::{Cargo, SHORT};
-use super::{Arrival, MailboxError, MailboxOptions, endpoint, terms};
+use super::{Arrival, MailboxError, MailboxOptions, Traffic, endpoint, terms};
 use crate::connect::{ConnectError, Endpoint, Link, Protocol};
 use crate::{Deadline, QueueOptions};
 
@@ -99,6 +99,15 @@ impl<'w> Records<'w> {
     /// [`can_sleep`](Self::can_sleep) it takes in no completion, so it strands no task.
     pub(crate) fn is_drained(&self) -> bool {
         self.channel.is_drained()
+    }
+
+    /// Whether a send was refused for want of credit that only the peer's next message can bring.
+    pub(crate) fn awaits_credit(&self) -> bool {
+        self.channel.awaits_credit()
+    }
+
+    pub(crate) fn traffic(&self) -> Traffic {
+        self.channel.traffic()
     }
 
     /// Sends `record`, waiting for room until `deadline`.

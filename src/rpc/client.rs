@@ -107,6 +107,15 @@ impl<'w> Client<'w> {
         }
     }
 
+    /// Whether the program may [`wait`](crate::Worker::wait) on the worker, until its calls' first
+    /// deadline, and miss nothing: no request, reply, cancel or receipt, and no room after `Full`.
+    ///
+    /// Any use of the connection can take in what another was waiting for, so this is false once
+    /// after anything has happened. Ask last of all, and after `false` try everything again.
+    pub fn can_sleep(&self) -> bool {
+        self.session.borrow_mut().has_settled()
+    }
+
     /// One step of a graceful close, which is complete when this gives `true`.
     ///
     /// No call starts from now on. Once ours have ended, the peer's that have arrived by then are the

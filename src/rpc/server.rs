@@ -106,20 +106,18 @@ impl<'w> Server<'w> {
             match self.peers.as_slice() {
                 [] => return None,
                 _ if worker.now() >= deadline => return None,
-                [only] if self.can_sleep() => only.session.borrow().pause(deadline),
+                [only] if !only.session.borrow().can_hand_over() => {
+                    only.session.borrow().pause(deadline);
+                }
                 _ => worker.relax(),
             }
         }
     }
 
-    /// Whether the next request is sure to raise an [`Event`](crate::Event), so that the program
-    /// can [`wait`](crate::Worker::wait) on the worker. Ask after the last call before sleeping.
-    ///
-    /// It does not speak for a stream that got `Full` or a reply that waits for
-    /// [room](super::Responder::has_room): any poll can take in what those wait for.
+    /// [`Client::can_sleep`], for all its connections.
     pub fn can_sleep(&self) -> bool {
-        let mut sessions = self.peers.iter().map(|peer| peer.session.borrow());
-        sessions.all(|session| session.can_sleep() && !session.can_hand_over())
+        // Each is asked, so that one more turn settles them all.
+        self.peers.iter().filter(|peer| !peer.can_sleep()).count() == 0
     }
 
     /// Waits in a task for a request, or gives `None` once there is no connection.

@@ -74,7 +74,7 @@ fn a_server_may_not_sleep_on_a_request_behind_a_burst_of_cancels() {
     while server.try_request().is_none() {
         assert!(!server.can_sleep());
     }
-    assert!(server.can_sleep());
+    assert_eq!([server.can_sleep(), server.can_sleep()], [false, true]);
 }
 
 #[test]
@@ -88,7 +88,32 @@ fn a_call_that_found_no_room_and_was_given_up_keeps_nobody_awake() {
     let mut accept = || server.wait_request(TIMEOUT).unwrap().accept(BYTES).unwrap().1;
     let _kept: Vec<_> = calls.iter().map(|_| accept()).collect();
     simulator.settle();
-    assert!(ours.try_request().is_none() && ours.can_sleep());
+    assert!(ours.try_request().is_none());
+    assert_eq!([ours.can_sleep(), ours.can_sleep()], [false, true]);
+}
+
+#[test]
+fn a_server_sleeps_while_it_holds_replies_for_a_client_that_does_not_read() {
+    let simulator = Simulator::stepped(1);
+    let workers = workers(&simulator);
+    let (client, mut server) = pair(&workers, &RpcOptions::new());
+    let calls: Vec<_> = (0..BURST).map(|_| client.call(BYTES, &[], TIMEOUT).unwrap()).collect();
+    for _ in &calls {
+        let (_, responder) = server.wait_request(TIMEOUT).unwrap().accept(BYTES).unwrap();
+        responder.reply(&[7; 4096]).unwrap();
+    }
+    assert!(server.stats().replies_held > 0);
+    let mut run_until_asleep = || {
+        simulator.settle();
+        let is_named = iter::from_fn(|| workers[1].poll()).count() > 0;
+        let mut turn = || server.try_request().is_none() && server.can_sleep();
+        assert!(!is_named || (0..3).any(|_| turn()), "it spins");
+    };
+    for mut call in calls {
+        run_until_asleep();
+        simulator.settle();
+        assert_eq!(call.try_take(), Some(Ok(vec![7; 4096])));
+    }
 }
 
 #[test]

@@ -102,7 +102,7 @@ impl Slot {
 
 /// Last in, first out, so that few calls in flight touch few cache lines.
 pub(super) struct FreeList {
-    first: u16,
+    pub(super) first: u16,
     retired: usize,
 }
 
@@ -129,7 +129,7 @@ pub(super) struct Calls {
     /// Exactly the slots that owe the peer a message.
     pub(super) owing: VecDeque<u16>,
     /// Slots with a token that had news when they were listed.
-    finished: VecDeque<u16>,
+    pub(super) finished: VecDeque<u16>,
     pub(super) quarantine: Quarantine,
 }
 

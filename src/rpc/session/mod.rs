@@ -13,6 +13,7 @@ mod quarantine;
 mod replies;
 mod requests;
 mod slab;
+mod sleeping;
 #[cfg(all(test, feature = "sim"))]
 mod tests;
 mod timeouts;
@@ -21,12 +22,10 @@ mod waiters;
 use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::sync::Arc;
-use alloc::task::Wake;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::cell::RefCell;
 use core::ops::Range;
-use core::task::Waker;
 use core::time::Duration;
 use core::{fmt, mem};
 
@@ -35,7 +34,7 @@ use bluebell_layouts::rpc::{Header, Label, Limits, kind};
 
 pub(super) use self::requests::Admitted;
 use self::{calling::Calls, pulling::Pulls, requests::Requests};
-use self::{peer_clock::PeerClock, waiters::Waiters};
+use self::{peer_clock::PeerClock, sleeping::Activity, waiters::Waiters};
 use super::options::{Hook, MIN_EAGER};
 use super::payload::Parts;
 use super::stats::RpcCounters;
@@ -90,6 +89,10 @@ pub(super) struct Session<'w> {
     hook: Option<Hook>,
     waiters: Arc<Waiters>,
     has_waiters: bool,
+    /// The send completions that have been taken.
+    completions: u64,
+    /// As `has_settled` last found it.
+    reported: Activity,
 }
 
 impl<'w> Session<'w> {
@@ -120,6 +123,8 @@ impl<'w> Session<'w> {
             hook: options.hook,
             waiters: Waiters::new(4 * usize::from(limits.calls)),
             has_waiters: false,
+            completions: 0,
+            reported: Activity::default(),
             records,
         }
     }
@@ -346,48 +351,6 @@ impl<'w> Session<'w> {
             self.fail(Disconnected::Closed.into());
         }
         Ok(closed)
-    }
-
-    /// Whether all that could move this connection on, but a deadline, would raise an event.
-    pub(super) fn can_sleep(&self) -> bool {
-        let busy = self.owes() || self.pulls.is_busy() || self.requests.awaits_transmission();
-        !busy && self.failure.is_none() && self.records.is_drained()
-    }
-
-    /// One turn of a wait on this connection alone, which may sleep until `deadline`.
-    pub(super) fn pause(&self, deadline: Instant) {
-        if self.can_sleep() {
-            self.records.link().wait(deadline.min(self.calls.timeouts.earliest()));
-        } else {
-            self.worker.relax();
-        }
-    }
-
-    /// Has `waker` woken when polling again may be worth while.
-    pub(super) fn wake_later(&mut self, waker: &Waker) {
-        if !self.can_sleep() {
-            return waker.wake_by_ref();
-        }
-        self.waiters.add(waker);
-        (self.has_waiters, self.attention) = (true, true);
-        let all = Waker::from(self.waiters.clone());
-        self.records.link_mut().wake_when_ready(&all, self.calls.timeouts.earliest());
-    }
-
-    /// Any use of the mailbox may take in the completion that was to wake a task.
-    fn wake_if_stranded(&mut self) {
-        if self.has_waiters && !self.records.is_drained() {
-            self.wake();
-        }
-    }
-
-    /// One handle's poll may bring what another's task waits for.
-    #[inline(always)]
-    fn wake(&mut self) {
-        if self.has_waiters {
-            self.has_waiters = false;
-            self.waiters.wake_by_ref();
-        }
     }
 }
 

@@ -79,6 +79,7 @@ impl Session<'_> {
             return;
         }
         while let Some(completion) = self.records.link_mut().queue.poll_send() {
+            self.completions += 1;
             if completion.result().is_err() {
                 // Receiving reports the cause, after whatever arrived before it.
                 let _ = self.records.link_mut().check();

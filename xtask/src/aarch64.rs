@@ -12,6 +12,11 @@ pub const TARGET: &str = "aarch64-unknown-linux-gnu";
 /// What the names of Debian's cross tools begin with.
 pub const TOOL_PREFIX: &str = "aarch64-linux-gnu-";
 
+pub const SUITES: [&[&str]; 2] = [
+    &["--package", "bluebell-layouts", "--package", "bluebell-mlx5", "--tests"],
+    &["--package", "bluebell", "--test", "conformance"],
+];
+
 #[derive(Debug, Default, clap::Args)]
 pub struct Args {
     /// Passed to the test programs
@@ -20,17 +25,16 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let suites: [&[&str]; 2] = [
-        &["--package", "bluebell-layouts", "--package", "bluebell-mlx5", "--tests"],
-        &["--package", "bluebell", "--test", "conformance"],
-    ];
-    for suite in suites {
-        let mut test = cargo("test")?;
-        workspace::run(
-            test.args(suite).arg("--").args(&args.test_arguments).env_remove("BLUEBELL_RIG"),
-        )?;
+    for suite in SUITES {
+        workspace::run(cargo_test(suite, &["--"])?.args(&args.test_arguments))?;
     }
     Ok(())
+}
+
+pub fn cargo_test(suite: &[&str], options: &[&str]) -> Result<Command> {
+    let mut test = cargo("test")?;
+    test.args(suite).args(options).env_remove("BLUEBELL_RIG");
+    Ok(test)
 }
 
 /// A cargo command that builds for aarch64, and runs what it built under qemu-user.

@@ -1,8 +1,8 @@
 //! The passes over a row: checked, counted, timed and guarded.
 
-use std::fs;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -24,14 +24,29 @@ fn command(stand_in: &StandIn, case: &Case, mode: &str) -> Command {
     command
 }
 
+/// Checks and counts each case, on every core: load changes no count.
+pub fn profiles(stand_in: &StandIn, cases: &[Case]) -> Result<Vec<Profile>> {
+    let mut profiles = Vec::new();
+    for cases in cases.chunks(thread::available_parallelism()?.get()) {
+        thread::scope(|scope| {
+            let start = |case| {
+                scope.spawn(move || check(stand_in, case).and_then(|()| count(stand_in, case)))
+            };
+            let runs: Vec<_> = cases.iter().map(start).collect();
+            profiles.extend(runs.into_iter().map(|run| run.join().expect("a run does not panic")));
+        });
+    }
+    profiles.into_iter().collect()
+}
+
 /// Confirms that the loop does the work that its shape names.
-pub fn check(stand_in: &StandIn, case: &Case) -> Result<()> {
+fn check(stand_in: &StandIn, case: &Case) -> Result<()> {
     run(&mut command(stand_in, case, "check")).with_context(|| format!("{case} failed its check"))
 }
 
 /// Counts what the loop executes once it is warm. benches/stand_in/measure.c has the two toggles.
-pub fn count(stand_in: &StandIn, case: &Case) -> Result<Profile> {
-    let counts = stand_in.path("callgrind.out");
+fn count(stand_in: &StandIn, case: &Case) -> Result<Profile> {
+    let counts = stand_in.path(format!("{}-{}.callgrind", case.shape, case.driver));
     output(
         stand_in
             .command("valgrind")

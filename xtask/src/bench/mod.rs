@@ -74,9 +74,7 @@ pub fn run(args: Args) -> Result<()> {
 
     eprintln!("checking and counting {} rows", cases.len());
     let mut rows = Vec::new();
-    for case in &cases {
-        measure::check(&stand_in, case)?;
-        let profile = measure::count(&stand_in, case)?;
+    for (case, profile) in cases.iter().zip(measure::profiles(&stand_in, &cases)?) {
         if args.profile {
             print!("{case}\n{}", profile.listing(case.counted)?);
         }

@@ -80,17 +80,23 @@ pub fn check(cpu: Cpu) -> Result<()> {
 
 /// Builds the benchmark. Line tables change no code, so its figures come from this build too.
 pub fn build(cpu: Cpu) -> Result<PathBuf> {
-    let (mut cargo, target) = match cpu {
-        Cpu::Aarch64 => (aarch64::cargo("build")?, aarch64::TARGET),
+    workspace::run(&mut cargo_build(cpu)?)?;
+    let target = if cpu == Cpu::Aarch64 { aarch64::TARGET } else { X86_64 };
+    Ok(workspace::target().join(target).join("release/bluebell-bench"))
+}
+
+pub fn cargo_build(cpu: Cpu) -> Result<Command> {
+    let mut cargo = match cpu {
+        Cpu::Aarch64 => aarch64::cargo("build")?,
         Cpu::X86_64 => {
             let mut cargo = workspace::cargo();
             cargo.args(["build", "--target", X86_64]);
-            (cargo, X86_64)
+            cargo
         }
     };
     cargo.env("CARGO_PROFILE_RELEASE_DEBUG", "line-tables-only");
-    workspace::run(cargo.args(["--quiet", "--release", "--package", "bluebell-bench"]))?;
-    Ok(workspace::target().join(target).join("release/bluebell-bench"))
+    cargo.args(["--quiet", "--release", "--package", "bluebell-bench"]);
+    Ok(cargo)
 }
 
 impl Cpu {

@@ -20,6 +20,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 
 pub use self::guest::Name;
+pub use self::image::Image;
 pub use self::lab::Lab;
 use crate::test;
 use crate::workspace::{self, Artifacts};

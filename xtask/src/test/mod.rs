@@ -1,5 +1,6 @@
 //! `cargo xtask test`: every rig but hardware, and the checks that need more than `cargo test`.
 
+mod ahead;
 mod hardware;
 mod libmlx5;
 mod no_std;
@@ -9,6 +10,7 @@ mod table;
 
 use std::cell::OnceCell;
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -78,20 +80,21 @@ fn rows() -> Result<Vec<Row>> {
         Row::new("verbs programs, rdma-core 65", |bench| {
             programs::run(&bench.artifacts.tool, Some(newest_rdma_core()?))
         }),
-    ];
-    rows.extend([
         Row::new("differential", |bench| {
             differential::check(bench.artifacts.test("differential")?, &[])
         }),
+    ];
+    rows.extend(libmlx5::rows());
+    rows.extend(hardware::rows());
+    rows.extend(soft_roce::rows()?);
+    // Last, by when they have been built in the background.
+    rows.extend([
         Row::new("budget", |_| crate::bench::run(crate::bench::Args::guard())),
         Row::new("barriers, x86_64", |_| disassembly::check(Cpu::X86_64)),
         Row::new("barriers, aarch64", |_| disassembly::check(Cpu::Aarch64)),
         Row::new("aarch64", |_| crate::aarch64::run(Default::default())),
     ]);
-    rows.extend(libmlx5::rows());
-    rows.extend(hardware::rows());
     rows.extend(no_std::rows());
-    rows.extend(soft_roce::rows()?);
     Ok(rows)
 }
 
@@ -107,7 +110,13 @@ pub fn run(args: Args) -> Result<()> {
         return Ok(());
     }
 
-    let bench = Bench { artifacts: Artifacts::build()?, lab: OnceCell::new() };
+    let (artifacts, builds) = thread::scope(|scope| {
+        let artifacts = scope.spawn(Artifacts::build);
+        let builds = if args.only.is_empty() { ahead::install() } else { Vec::new() };
+        (artifacts.join().expect("the build does not panic"), builds)
+    });
+    let bench = Bench { artifacts: artifacts?, lab: OnceCell::new() };
+    ahead::build(builds);
     let mut table = Table::default();
     for row in rows {
         table.run(&row.name, || (row.run)(&bench));

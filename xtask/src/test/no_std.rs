@@ -10,20 +10,28 @@ use super::soft_roce::{in_guest, with_guest};
 use super::{LIMIT, Row};
 use crate::{bounded, workspace};
 
+pub const PROGRAMS: [&str; 2] = ["bare", "exchange"];
+
 pub fn rows() -> Vec<Row> {
+    let [bare, exchange] = PROGRAMS;
     vec![
-        Row::new("no_std, no allocator", |_| {
-            bounded::run(&mut Command::new(build("bare")?), LIMIT)
+        Row::new("no_std, no allocator", move |_| {
+            bounded::run(&mut Command::new(build(bare)?), LIMIT)
         }),
-        Row::new("rxe, no_std", |bench| {
-            let program = build("exchange")?;
+        Row::new("rxe, no_std", move |bench| {
+            let program = build(exchange)?;
             with_guest(bench, |lab| bounded::run(&mut in_guest(lab, &program), LIMIT))
         }),
     ]
 }
 
-/// Builds the package alone, so that no other turns on `std` in a crate that they share.
 fn build(program: &str) -> Result<PathBuf> {
+    workspace::run(&mut cargo_build(program))?;
+    Ok(workspace::target().join("debug").join(program))
+}
+
+/// Builds the package alone, so that no other turns on `std` in a crate that they share.
+pub fn cargo_build(program: &str) -> Command {
     let mut cargo = workspace::cargo();
     cargo.args([
         "build",
@@ -34,6 +42,6 @@ fn build(program: &str) -> Result<PathBuf> {
         "--bin",
         program,
     ]);
-    workspace::run(cargo.args(["--config", "profile.dev.panic='abort'"]))?;
-    Ok(workspace::target().join("debug").join(program))
+    cargo.args(["--config", "profile.dev.panic='abort'"]);
+    cargo
 }

@@ -1,7 +1,7 @@
 //! `cargo xtask aarch64`: the `sim` rig, the hardware formats and the recorded layouts, built for
 //! aarch64 and run under qemu-user.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
@@ -44,8 +44,13 @@ pub fn cargo(subcommand: &str) -> Result<Command> {
     let variable = format!("CARGO_TARGET_{}", TARGET.to_uppercase().replace('-', "_"));
     cargo.env(format!("{variable}_LINKER"), format!("{TOOL_PREFIX}gcc"));
     cargo.env(format!("{variable}_RUNNER"), "qemu-aarch64 -L /usr/aarch64-linux-gnu");
-    cargo.args([subcommand, "--target", TARGET]);
+    cargo.env("CARGO_TARGET_DIR", target()).args([subcommand, "--target", TARGET]);
     Ok(cargo)
+}
+
+/// A target directory of its own, since a build locks the whole of one.
+pub fn target() -> PathBuf {
+    workspace::target().join("aarch64")
 }
 
 fn has_target() -> Result<bool> {

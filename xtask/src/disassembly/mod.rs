@@ -81,8 +81,11 @@ pub fn check(cpu: Cpu) -> Result<()> {
 /// Builds the benchmark. Line tables change no code, so its figures come from this build too.
 pub fn build(cpu: Cpu) -> Result<PathBuf> {
     workspace::run(&mut cargo_build(cpu)?)?;
-    let target = if cpu == Cpu::Aarch64 { aarch64::TARGET } else { X86_64 };
-    Ok(workspace::target().join(target).join("release/bluebell-bench"))
+    let directory = match cpu {
+        Cpu::Aarch64 => aarch64::target().join(aarch64::TARGET),
+        Cpu::X86_64 => workspace::target().join(X86_64),
+    };
+    Ok(directory.join("release/bluebell-bench"))
 }
 
 pub fn cargo_build(cpu: Cpu) -> Result<Command> {

@@ -17,10 +17,10 @@ const LOWEST_PRIORITY: i32 = 19;
 /// Installs the large tools, and gives the builds that need them and others.
 pub fn install() -> Vec<Command> {
     let _ = (rxe::Image::prepare(), newest_rdma_core());
-    // Release builds come first, since the others lock the directory that the first rows build in.
     let releases = [Cpu::X86_64, Cpu::Aarch64].map(disassembly::cargo_build);
     let cross = aarch64::SUITES.map(|suite| aarch64::cargo_test(suite, &["--no-run"]));
     let builds = releases.into_iter().chain(cross).flatten();
+    // Last, since these lock the directory in which the first rows build.
     builds.chain(no_std::PROGRAMS.map(no_std::cargo_build)).collect()
 }
 

@@ -74,6 +74,10 @@ impl AddressSpace for Local {
         Ok(())
     }
 
+    fn write_in_order(&self, extents: &[Extent], from: &[u8]) -> Result<(), Errno> {
+        self.write(extents, from)
+    }
+
     fn is_cheap(&self) -> bool {
         true
     }

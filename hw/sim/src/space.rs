@@ -1,5 +1,6 @@
 //! How a card reaches a program's memory, and how the program reaches the card's registers.
 
+use std::iter;
 use std::sync::atomic::AtomicU64;
 
 use crate::Errno;
@@ -13,6 +14,18 @@ pub struct Extent {
     pub len: usize,
 }
 
+impl Extent {
+    /// Its parts, cut at every multiple of eight bytes.
+    pub(crate) fn words(self) -> impl Iterator<Item = Self> {
+        let (mut address, mut left) = (self.address, self.len);
+        iter::from_fn(move || {
+            let word = Self { address, len: left.min(8 - address as usize % 8) };
+            (address, left) = (address.wrapping_add(word.len as u64), left - word.len);
+            (word.len > 0).then_some(word)
+        })
+    }
+}
+
 /// A program's memory, as a card sees it by DMA.
 ///
 /// The engine touches only rings, records and registered memory, and only while the object that
@@ -23,8 +36,17 @@ pub trait AddressSpace: Send + Sync {
     /// Gathers `extents`, in order, into `into`.
     fn read(&self, extents: &[Extent], into: &mut [u8]) -> Result<(), Errno>;
 
-    /// Scatters `from` over `extents`. Each must be visible to the program before the next.
+    /// Scatters `from` over `extents`. Each must be visible to the program before the next, but
+    /// the bytes of one may appear in any order, as those of a `memcpy` do.
     fn write(&self, extents: &[Extent], from: &[u8]) -> Result<(), Errno>;
+
+    /// As [`write`](Self::write), for a card that promises order: each aligned word of eight bytes
+    /// must be visible before the next.
+    fn write_in_order(&self, extents: &[Extent], mut from: &[u8]) -> Result<(), Errno> {
+        extents.iter().flat_map(|extent| extent.words()).try_for_each(|word| {
+            self.write(&[word], from.split_off(..word.len).ok_or(Errno::INVALID)?)
+        })
+    }
 
     /// Checks memory that is being registered, as the kernel does when it pins pages.
     fn pin(&self, _extent: Extent, _writable: bool) -> Result<(), Errno> {

@@ -21,7 +21,7 @@ pub struct Args {
     /// What the port speaks
     #[arg(long, value_enum, default_value_t = Link::Infiniband)]
     link: Link,
-    /// What the card promises about a message's bytes [default: in-order, or any-order with --chaos]
+    /// What the card promises about a message's bytes [default: in-order on x86 without --chaos]
     #[arg(long, value_enum)]
     placement: Option<Placement>,
     /// Be a host that cannot map registers write-combining, and so has no BlueFlame
@@ -80,8 +80,8 @@ impl Args {
             Link::Infiniband => LinkLayer::InfiniBand,
             Link::Roce => LinkLayer::Ethernet,
         };
-        options.places_in_order =
-            self.placement.map_or(!self.chaos, |chosen| chosen == Placement::InOrder);
+        let usual = options.places_in_order && !self.chaos;
+        options.places_in_order = self.placement.map_or(usual, |it| it == Placement::InOrder);
         options.write_combining = !self.no_write_combining;
         options.uars = self.uars;
         options.limits_locked_memory = !self.unlimited_memlock;

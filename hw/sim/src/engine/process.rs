@@ -36,6 +36,10 @@ impl Process {
         self.space.write(extents, from).inspect_err(|errno| self.note(*errno))
     }
 
+    pub(super) fn scatter_in_order(&self, extents: &[Extent], from: &[u8]) -> Result<(), Errno> {
+        self.space.write_in_order(extents, from).inspect_err(|errno| self.note(*errno))
+    }
+
     fn note(&self, errno: Errno) {
         self.dead.set(self.dead.get() || errno == Errno::IO);
     }

@@ -111,7 +111,7 @@ impl Engine {
         } else if scrambled {
             pieces = piece::scramble(&mut self.rng, chaos, order, base, len);
         } else if len > 0 {
-            // Programs poll a message's end, and an address space need not copy in order.
+            // Programs poll a message's end, even on a card that promises no order.
             let last_word = (len - 1).saturating_sub((base as usize).wrapping_add(len - 1) % 8);
             pieces.extend(
                 [0..last_word, last_word..len].into_iter().filter(|piece| !piece.is_empty()),
@@ -321,7 +321,9 @@ impl Engine {
     ) -> Option<()> {
         let mut extents = mem::take(&mut self.extents);
         let process = self.process(side.rights.owner);
+        let promised = self.cards[side.rights.owner.card].config.placement != Placement::Any;
         let outcome = self.walk(side, pieces, &mut extents, |run, at| match run {
+            Run::Memory(extents) if promised => process.scatter_in_order(extents, &from[at]).ok(),
             Run::Memory(extents) => process.scatter(extents, &from[at]).ok(),
             Run::Inline(_) => None,
         });

@@ -19,14 +19,21 @@ impl FileId {
     }
 }
 
+/// A program's memory as a file, in which an address is an offset.
+#[derive(Debug)]
+pub(super) struct MemoryFile {
+    pub file: File,
+    /// The process that has the same memory for as long as the file is not empty, if there is one.
+    pub process: Option<u32>,
+}
+
 /// All that a command can learn of its caller, or do to it.
 pub(super) trait Program {
     fn read_bytes(&self, address: u64, len: usize) -> Result<Vec<u8>>;
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<()>;
 
-    /// Its memory as a file, in which an address is an offset.
-    fn open_memory(&self) -> Result<File>;
+    fn open_memory(&self) -> Result<MemoryFile>;
 
     /// The file behind one of its descriptors.
     fn file(&self, fd: i64) -> Result<FileId>;

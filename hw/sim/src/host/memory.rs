@@ -1,21 +1,17 @@
-//! Programs' memory as the card reaches it, and the limit on how much of it they may pin.
+//! Programs' memory as the card reaches it.
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io;
+use std::io::{self, IoSlice};
 use std::os::unix::fs::FileExt;
-use std::rc::{Rc, Weak};
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{PoisonError, RwLock};
 
-use super::caller::Caller;
-use super::errno::{EFAULT, EINVAL, ENOMEM, EPERM, Errno, Result, require};
+use super::caller::{Caller, MemoryFile};
+use super::errno::{EFAULT, EINVAL, ENOMEM, Errno, Result, require};
 use super::os;
 use crate::{AddressSpace, Extent};
 
 /// No user address has more bits than this, so the card's addresses keep a process above them.
-const ADDRESS_BITS: u32 = 57;
+pub(super) const ADDRESS_BITS: u32 = 57;
 const CACHE_LINE: u64 = 64;
 
 /// The memory of the processes that share a context, which they can after a fork.
@@ -23,15 +19,52 @@ const CACHE_LINE: u64 = 64;
 /// It is reached through `/proc/PID/mem`. Like pinned pages, and unlike a process id, that file
 /// never comes to mean another program, whether by `exec` or by the reuse of the id.
 #[derive(Debug, Default)]
-pub(super) struct Memory(RwLock<Vec<(u32, File)>>);
+pub(super) struct Memory(RwLock<Vec<(u32, MemoryFile)>>);
+
+impl MemoryFile {
+    /// Address 0 is unmapped while the program lives, and at the end of the file afterwards.
+    fn is_alive(&self) -> bool {
+        !matches!(self.file.read_at(&mut [0], 0), Ok(0))
+    }
+
+    /// Writes word after word, and returns how many bytes fitted.
+    ///
+    /// A longer write to the file is the kernel's `memcpy`, which keeps no order: without fast short
+    /// string moves it even runs backwards (Linux, arch/x86/lib/memcpy_64.S).
+    fn write_words(&self, address: u64, bytes: &[u8]) -> io::Result<usize> {
+        let mut done = 0;
+        while done < bytes.len() {
+            let (next, mut rest) = (address + done as u64, &bytes[done..]);
+            let words = Extent { address: next, len: rest.len() }.words().take(os::MOST_PARTS);
+            let words: Vec<_> =
+                words.filter_map(|word| rest.split_off(..word.len)).map(IoSlice::new).collect();
+            done += match self.write_together(next, &words) {
+                0 => match self.file.write_at(&words[0], next)? {
+                    0 => break,
+                    written => written,
+                },
+                written => written,
+            };
+            fence(Ordering::SeqCst);
+        }
+        Ok(done)
+    }
+
+    /// Writes as many of `words` as one system call can in order. That is some ninety times faster
+    /// than the file, but stops at a page that the program has protected since it was pinned.
+    fn write_together(&self, address: u64, words: &[IoSlice<'_>]) -> usize {
+        // The kernel puts no barrier between its copies, and only x86 needs none.
+        let process = self.process.filter(|_| cfg!(target_arch = "x86_64") && self.is_alive());
+        process.map_or(0, |process| os::write_process(process as libc::pid_t, address, words))
+    }
+}
 
 impl Memory {
     /// What to add to an address of the caller's process to make it one of the card's.
-    fn base(&self, caller: &Caller<'_>, process: u32) -> Result<u64> {
+    pub(super) fn base(&self, caller: &Caller<'_>, process: u32) -> Result<u64> {
         let mut processes = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        // Address 0 is unmapped while the program lives, and at the end of the file afterwards.
-        let is_alive = |file: &File| !matches!(file.read_at(&mut [0], 0), Ok(0));
-        let index = match processes.iter().position(|(id, file)| *id == process && is_alive(file)) {
+        let known = processes.iter().position(|(id, memory)| *id == process && memory.is_alive());
+        let index = match known {
             Some(index) => index,
             None => {
                 require(processes.len() < 1 << (u64::BITS - ADDRESS_BITS), ENOMEM)?;
@@ -46,11 +79,11 @@ impl Memory {
         &self,
         address: u64,
         len: usize,
-        copy: impl FnOnce(&File, u64) -> io::Result<usize>,
+        copy: impl FnOnce(&MemoryFile, u64) -> io::Result<usize>,
     ) -> Result<()> {
         let processes = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        let (_, file) = processes.get((address >> ADDRESS_BITS) as usize).ok_or(EFAULT)?;
-        let copied = copy(file, address & ((1 << ADDRESS_BITS) - 1));
+        let (_, memory) = processes.get((address >> ADDRESS_BITS) as usize).ok_or(EFAULT)?;
+        let copied = copy(memory, address & ((1 << ADDRESS_BITS) - 1));
         fence(Ordering::SeqCst);
         match copied {
             Ok(copied) if copied == len => Ok(()),
@@ -61,7 +94,7 @@ impl Memory {
     }
 
     fn read_at(&self, address: u64, into: &mut [u8]) -> Result<()> {
-        self.access(address, into.len(), |file, address| file.read_at(into, address))
+        self.access(address, into.len(), |memory, address| memory.file.read_at(into, address))
     }
 
     /// The kernel may copy a doorbell record byte by byte while the program stores to it.
@@ -84,7 +117,7 @@ impl Memory {
         if from.is_empty() {
             return Ok(());
         }
-        self.access(address, from.len(), |file, address| file.write_at(from, address))
+        self.access(address, from.len(), |memory, address| memory.file.write_at(from, address))
     }
 }
 
@@ -113,66 +146,75 @@ impl AddressSpace for Memory {
         }
         Ok(())
     }
-}
 
-/// The bytes that each process has pinned, in all its contexts together.
-#[derive(Debug, Default)]
-pub(super) struct Ledger(BTreeMap<u32, Weak<Cell<u64>>>);
-
-/// Memory that counts against its process's `RLIMIT_MEMLOCK` until this is dropped.
-#[derive(Debug)]
-pub(super) struct Pinned {
-    /// Where the card finds it.
-    pub address: u64,
-    bytes: u64,
-    total: Rc<Cell<u64>>,
-}
-
-impl Ledger {
-    /// Makes the checks of Linux's `ib_umem_get`, in its order.
-    pub(super) fn pin(
-        &mut self,
-        caller: &Caller<'_>,
-        memory: &Memory,
-        limit: Option<u64>,
-        start: u64,
-        len: u64,
-        writable: bool,
-    ) -> Result<Pinned> {
-        let page = os::page_size();
-        let end = start
-            .checked_add(len)
-            .and_then(|end| end.checked_next_multiple_of(page))
-            .ok_or(EINVAL)?;
-        let pages = start & !(page - 1)..end;
-        let process = caller.process()?;
-        require(limit != Some(0), EPERM)?;
-        let bytes = pages.end - pages.start;
-        require(bytes > 0 && bytes / page <= u32::MAX.into(), EINVAL)?;
-        self.0.retain(|_, total| total.strong_count() > 0);
-        let total = self.0.get(&process).and_then(Weak::upgrade).unwrap_or_default();
-        require(limit.is_none_or(|limit| total.get() + bytes <= limit), ENOMEM)?;
-        caller.check_mapped(pages, writable)?;
-        require(end <= 1 << ADDRESS_BITS, EFAULT)?;
-        let address = memory.base(caller, process)? + start;
-        total.set(total.get() + bytes);
-        self.0.insert(process, Rc::downgrade(&total));
-        Ok(Pinned { address, bytes, total })
+    fn write_in_order(&self, extents: &[Extent], mut from: &[u8]) -> Result<()> {
+        // Neighbours are in order already, and chaos makes many.
+        for run in extents.chunk_by(|first, next| first.address + first.len as u64 == next.address)
+        {
+            let len = run.iter().map(|extent| extent.len).sum();
+            let part = from.split_off(..len).ok_or(EINVAL)?;
+            self.access(run[0].address, len, |memory, address| memory.write_words(address, part))?;
+        }
+        Ok(())
     }
 }
 
-impl Pinned {
-    /// Where the card finds a doorbell record of the same process. Many records share a page,
-    /// which Linux counts once and we do not count.
-    pub(super) fn record(&self, caller: &Caller<'_>, address: u64) -> Result<u64> {
-        caller.read::<u64>(address)?;
-        require(address >> ADDRESS_BITS == 0, EFAULT)?;
-        Ok(self.address >> ADDRESS_BITS << ADDRESS_BITS | address)
-    }
-}
+#[cfg(test)]
+mod tests {
+    use std::fs::OpenOptions;
+    use std::sync::atomic::AtomicU64;
+    use std::{process, thread};
 
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        self.total.set(self.total.get() - self.bytes);
+    use super::*;
+
+    /// This process's own memory, reached by its id too if one is given.
+    fn own(process: Option<u32>) -> Memory {
+        let file = OpenOptions::new().read(true).write(true).open("/proc/self/mem").unwrap();
+        Memory(vec![(0, MemoryFile { file, process })].into())
+    }
+
+    fn extent(words: &[AtomicU64], offset: usize, len: usize) -> Extent {
+        Extent { address: (words.as_ptr().expose_provenance() + offset) as u64, len }
+    }
+
+    #[test]
+    fn a_write_in_order_lands_whole_by_either_route() {
+        const UNREACHABLE: u32 = i32::MAX as u32;
+        let mut rng = fastrand::Rng::with_seed(1);
+        for process in [Some(process::id()), Some(UNREACHABLE), None] {
+            for (offset, len) in [(0, 8), (3, 2), (5, 30), (26, 9000)] {
+                let words: Vec<_> = (0..1200).map(|_| AtomicU64::new(0)).collect();
+                let mut expected = vec![0; 9600];
+                let bytes = &mut expected[offset..][..len];
+                rng.fill(bytes);
+                let halves = [extent(&words, offset, 1), extent(&words, offset + 1, len - 1)];
+                own(process).write_in_order(&halves, bytes).unwrap();
+                let found =
+                    words.iter().flat_map(|word| word.load(Ordering::Acquire).to_ne_bytes());
+                assert!(found.eq(expected), "{len} bytes at {offset}, by {process:?}");
+            }
+            let unmapped = Extent { address: 8, len: 8 };
+            assert_eq!(own(process).write_in_order(&[unmapped], &[0; 8]), Err(EFAULT));
+        }
+    }
+
+    #[test]
+    fn no_word_is_seen_before_the_one_below_it() {
+        const ROUNDS: u64 = 20_000;
+        let words: Vec<_> = (0..515).map(|_| AtomicU64::new(0)).collect();
+        let (memory, words) = (own(Some(process::id())), &words[3..]);
+        thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                for round in 1..=ROUNDS {
+                    let bytes = round.to_ne_bytes().repeat(words.len());
+                    memory.write_in_order(&[extent(words, 0, bytes.len())], &bytes).unwrap();
+                }
+            });
+            while !writer.is_finished() {
+                // Going downwards, each word is at least as new as the one just seen.
+                let seen = words.iter().rev().step_by(5).map(|word| word.load(Ordering::Acquire));
+                assert!(seen.is_sorted(), "a word overtook one below it");
+            }
+        });
     }
 }

@@ -18,6 +18,7 @@ mod node;
 mod options;
 mod os;
 mod paused;
+mod pinning;
 mod seccomp;
 mod switchboard;
 mod sysfs;

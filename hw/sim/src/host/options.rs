@@ -12,7 +12,8 @@ pub struct Options {
     pub chaos: Chaos,
     /// What the port speaks.
     pub link_layer: LinkLayer,
-    /// Whether the card promises to place each message's bytes in order.
+    /// Whether the card promises to place each message's bytes in order. By default it does on
+    /// x86 only, where alone libibverbs passes the promise on (`ibv_query_qp_data_in_order`).
     pub places_in_order: bool,
     /// Whether the host can map registers write-combining. Without that there is no BlueFlame.
     pub write_combining: bool,
@@ -37,7 +38,7 @@ impl Default for Options {
             seed: 0,
             chaos: Chaos::empty(),
             link_layer: LinkLayer::InfiniBand,
-            places_in_order: true,
+            places_in_order: cfg!(target_arch = "x86_64"),
             write_combining: true,
             uars: Self::MAX_UARS,
             limits_locked_memory: true,

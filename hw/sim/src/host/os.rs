@@ -3,7 +3,7 @@
 
 use std::ffi::CString;
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSlice};
 use std::mem::{MaybeUninit, size_of};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
@@ -171,12 +171,17 @@ pub(super) fn read_process(pid: pid_t, address: u64, bytes: &mut [u8]) -> usize 
     unsafe { libc::process_vm_readv(pid, &local, 1, &remote, 1, 0) }.max(0) as usize
 }
 
+pub(super) const MOST_PARTS: usize = libc::UIO_MAXIOV as usize;
+
 /// Copies to another process, honouring its page protections, and returns how much fitted.
-pub(super) fn write_process(pid: pid_t, address: u64, bytes: &[u8]) -> usize {
-    let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
-    let remote = libc::iovec { iov_base: address as _, iov_len: bytes.len() };
-    // SAFETY: the kernel only reads `bytes`. Callers name a process that asked for the write.
-    unsafe { libc::process_vm_writev(pid, &local, 1, &remote, 1, 0) }.max(0) as usize
+/// The kernel makes one copy for each of `parts`, in turn, and takes at most [`MOST_PARTS`].
+pub(super) fn write_process(pid: pid_t, address: u64, parts: &[IoSlice<'_>]) -> usize {
+    let len = parts.iter().map(|part| part.len()).sum();
+    let (local, count) = (parts.as_ptr().cast::<libc::iovec>(), parts.len() as _);
+    let remote = libc::iovec { iov_base: address as _, iov_len: len };
+    // SAFETY: an `IoSlice` is guaranteed to be an `iovec`, and the kernel only reads what they
+    // borrow. Callers name a process that asked for the write.
+    unsafe { libc::process_vm_writev(pid, local, count, &remote, 1, 0) }.max(0) as usize
 }
 
 /// What `stat` writes for a character device that everybody may use.

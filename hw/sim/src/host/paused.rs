@@ -1,10 +1,11 @@
 //! A real program's thread, paused in a system call and reached through `/proc`.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, OpenOptions};
+use std::io::IoSlice;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 
-use super::caller::{FileId, Program};
+use super::caller::{FileId, MemoryFile, Program};
 use super::errno::{EBADF, EFAULT, EMFILE, Result, require};
 use super::os;
 use super::seccomp::{Call, Listener};
@@ -58,15 +59,17 @@ impl Program for Paused<'_> {
         Some(self.read_up_to(address, len)).filter(|bytes| bytes.len() == len).ok_or(EFAULT)
     }
 
-    fn open_memory(&self) -> Result<File> {
+    fn open_memory(&self) -> Result<MemoryFile> {
         let file = OpenOptions::new().read(true).write(true).open(self.proc_path("mem"))?;
+        let process = Some(self.process()?);
         require(self.listener.is_waiting(self.call), EFAULT)?;
-        Ok(file)
+        Ok(MemoryFile { file, process })
     }
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         require(self.listener.is_waiting(self.call), EFAULT)?;
-        require(os::write_process(self.call.thread, address, bytes) == bytes.len(), EFAULT)
+        let written = os::write_process(self.call.thread, address, &[IoSlice::new(bytes)]);
+        require(written == bytes.len(), EFAULT)
     }
 
     fn file(&self, fd: i64) -> Result<FileId> {

@@ -22,8 +22,8 @@ pub const DATA: u64 = 0x8000;
 /// Entries in each ring.
 pub const DEPTH: u16 = 16;
 
-/// A program's memory, in which an address is an index.
-pub struct Memory(Mutex<Vec<u8>>);
+/// A program's memory, in which an address is an index, and the writes to it in their order.
+pub struct Memory(Mutex<Vec<u8>>, Mutex<Vec<Extent>>);
 
 impl AddressSpace for Memory {
     fn read(&self, extents: &[Extent], mut into: &mut [u8]) -> Result<(), Errno> {
@@ -36,6 +36,7 @@ impl AddressSpace for Memory {
     }
 
     fn write(&self, extents: &[Extent], mut from: &[u8]) -> Result<(), Errno> {
+        self.1.lock().unwrap().extend(extents);
         let mut memory = self.0.lock().unwrap();
         for &Extent { address, len } in extents {
             let bytes =
@@ -94,6 +95,14 @@ pub fn remote(address: u64, key: u32) -> Vec<u8> {
     [&address.to_be_bytes()[..], &key.to_be_bytes(), &[0; 4]].concat()
 }
 
+pub fn address_vector(qkey: u32, qpn: u32, lid: u16) -> Vec<u8> {
+    let mut vector = vec![0; 48];
+    vector[..4].copy_from_slice(&qkey.to_be_bytes());
+    vector[8..12].copy_from_slice(&(1 << 31 | qpn).to_be_bytes());
+    vector[14..16].copy_from_slice(&lid.to_be_bytes());
+    vector
+}
+
 pub fn inline(payload: &[u8]) -> Vec<u8> {
     let mut segment = [&(1 << 31 | payload.len() as u32).to_be_bytes()[..], payload].concat();
     segment.resize(segment.len().next_multiple_of(16), 0);
@@ -102,9 +111,18 @@ pub fn inline(payload: &[u8]) -> Vec<u8> {
 
 impl End {
     pub fn new(fabric: &Fabric, index: u8, transport: Transport, adjust: fn(&mut QpInit)) -> Self {
-        let card = fabric.add_card(CardConfig::new(index, LinkLayer::InfiniBand));
-        let (memory, events) =
-            (Arc::new(Memory(vec![0; 0x1_0000].into())), Arc::<Events>::default());
+        Self::on(fabric, CardConfig::new(index, LinkLayer::InfiniBand), transport, adjust)
+    }
+
+    pub fn on(
+        fabric: &Fabric,
+        card: CardConfig,
+        transport: Transport,
+        adjust: fn(&mut QpInit),
+    ) -> Self {
+        let card = fabric.add_card(card);
+        let memory = Arc::new(Memory(vec![0; 0x1_0000].into(), Mutex::default()));
+        let events = Arc::<Events>::default();
         let context = fabric.open(card, memory.clone(), events.clone()).unwrap();
         let page = Arc::<HeapPage>::default();
         let (uar, pd) = (context.add_uar(page.clone()).unwrap(), context.create_pd().unwrap());
@@ -210,6 +228,11 @@ impl End {
 
     pub fn load(&self, address: u64, len: usize) -> Vec<u8> {
         self.memory.0.lock().unwrap()[address as usize..][..len].to_vec()
+    }
+
+    /// Each copy that has been made into the data, the earliest first.
+    pub fn copies(&self) -> Vec<Extent> {
+        self.memory.1.lock().unwrap().iter().copied().filter(|it| it.address >= DATA).collect()
     }
 
     /// The queue's next WQE, padded to whole blocks.

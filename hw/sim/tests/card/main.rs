@@ -3,4 +3,5 @@
 mod checker;
 mod driver;
 mod objects;
+mod placement;
 mod transports;

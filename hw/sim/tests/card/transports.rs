@@ -6,14 +6,6 @@ use bluebell_sim::*;
 
 use crate::driver::*;
 
-fn address_vector(qkey: u32, qpn: u32, lid: u16) -> Vec<u8> {
-    let mut vector = vec![0; 48];
-    vector[..4].copy_from_slice(&qkey.to_be_bytes());
-    vector[8..12].copy_from_slice(&(1 << 31 | qpn).to_be_bytes());
-    vector[14..16].copy_from_slice(&lid.to_be_bytes());
-    vector
-}
-
 #[test]
 fn bad_memory_fails_the_end_that_named_it() {
     // The local address and length, the remote address, and the syndrome.

@@ -2,7 +2,7 @@
 
 use crate::host::abi::verbs::{QpCapabilities, QpDestination, RegisterMr};
 use crate::host::errno::{EINVAL, ENOENT, Result, require};
-use crate::host::memory::Pinned;
+use crate::host::pinning::Pinned;
 
 #[derive(Debug)]
 pub(super) struct Pd {

@@ -27,8 +27,8 @@ pub(super) use self::device::Device;
 use super::abi::{has_nothing_beyond, zero_extended};
 use super::caller::{Caller, Output};
 use super::errno::{EINVAL, EOPNOTSUPP, Result, require};
-use super::memory::{Ledger, Pinned};
 use super::os;
+use super::pinning::{Ledger, Pinned};
 
 /// One `open` of the device node.
 #[derive(Debug)]

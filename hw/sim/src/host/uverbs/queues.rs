@@ -8,7 +8,7 @@ use crate::host::abi::mlx5;
 use crate::host::abi::verbs::{CreateSrq, ModifySrq};
 use crate::host::errno::{EINVAL, EOPNOTSUPP, Result, require};
 use crate::host::events::{Reported, Subscription};
-use crate::host::memory::Pinned;
+use crate::host::pinning::Pinned;
 use crate::{CqInit, SrqInit, limits};
 
 /// The card stamps every completion, whether or not it is asked to.

@@ -7,8 +7,8 @@ use super::{DriverData, Verbs};
 use crate::host::abi::mlx5::CreateAhResponse;
 use crate::host::abi::verbs::{CreateAh, QpDestination, RegisterMr, ReregisterMr};
 use crate::host::errno::{EBUSY, EINVAL, EOPNOTSUPP, Result, require};
-use crate::host::memory::Pinned;
 use crate::host::os;
+use crate::host::pinning::Pinned;
 use crate::{Access, MrInit};
 
 /// `IB_UVERBS_ACCESS_*` beyond those that the card knows.

@@ -17,7 +17,7 @@ use super::{Device, Opening, Verbs};
 use crate::host::abi::verbs::{Attribute, CommandHeader, ExtendedHeader, IoctlHeader};
 use crate::host::abi::zero_extended;
 use crate::host::errno::{Errno, Result};
-use crate::host::memory::Ledger;
+use crate::host::pinning::Ledger;
 use crate::host::{Options, os};
 use crate::{CardConfig, Config, FIRST_REGISTER, Fabric, LinkLayer, Objects};
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 
-use crate::host::caller::{FileId, Program};
+use crate::host::caller::{FileId, MemoryFile, Program};
 use crate::host::errno::{EBADF, EFAULT, EMFILE, Result, require};
 use crate::host::os;
 
@@ -49,8 +49,8 @@ impl Program for Puppet {
         Ok(self.memory.write_all_at(bytes, address)?)
     }
 
-    fn open_memory(&self) -> Result<File> {
-        Ok(self.memory.try_clone()?)
+    fn open_memory(&self) -> Result<MemoryFile> {
+        Ok(MemoryFile { file: self.memory.try_clone()?, process: None })
     }
 
     fn file(&self, fd: i64) -> Result<FileId> {

@@ -14,3 +14,5 @@ mod queue_sharing;
 mod rig;
 mod rpc;
 mod snapshot;
+#[path = "../common/task.rs"]
+mod task;

@@ -6,3 +6,5 @@ mod heap;
 mod limits;
 mod sleeping;
 mod support;
+#[path = "../common/task.rs"]
+mod task;

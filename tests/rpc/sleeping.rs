@@ -2,15 +2,14 @@
 
 use std::iter;
 use std::pin::pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::Poll;
 use std::time::Duration;
 
 use bluebell::rpc::{Call, Client, RpcError, RpcOptions, Server};
 use bluebell::sim::Simulator;
 
 use crate::support::{BYTES, TIMEOUT, WORDS, pair, workers};
+use crate::task::Task;
 
 const BURST: u64 = 120;
 
@@ -37,25 +36,16 @@ fn a_wait_for_the_last_reply_of_a_burst_ends_at_once() {
 
 #[test]
 fn a_task_that_awaits_the_last_reply_of_a_burst_is_woken() {
-    struct Woken(AtomicBool);
-
-    impl Wake for Woken {
-        fn wake(self: Arc<Self>) {
-            self.0.store(true, SeqCst);
-        }
-    }
-
     let simulator = Simulator::stepped(1);
     let workers = workers(&simulator);
     let (client, mut server) = pair(&workers, &RpcOptions::new());
     let mut calls = answered(&client, &mut server);
     simulator.settle();
-    let (mut last, woken) = (pin!(calls.pop().unwrap()), Arc::new(Woken(true.into())));
-    let waker = Waker::from(woken.clone());
+    let (mut last, task) = (pin!(calls.pop().unwrap()), Task::new());
     let outcome = loop {
         while workers[0].poll().is_some() {}
-        assert!(woken.0.swap(false, SeqCst), "the task is stranded");
-        if let Poll::Ready(outcome) = last.as_mut().poll(&mut Context::from_waker(&waker)) {
+        assert!(task.is_woken(), "the task is stranded");
+        if let Poll::Ready(outcome) = task.poll(|context| last.as_mut().poll(context)) {
             break outcome;
         }
     };

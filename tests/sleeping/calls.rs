@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Poll, Wake};
 
 use bluebell::rpc::{
     Call, Client, Connection, Level, Method, Receipt, Request, Responder, RpcError, RpcOptions,
@@ -12,6 +11,7 @@ use bluebell::rpc::{
 };
 use bluebell::{Event, Instant};
 
+use crate::task::Task;
 use crate::world::{End, HUB, Placed, World};
 
 const ASK: Method<[u8], [u8]> = Method::new(0);
@@ -26,30 +26,6 @@ fn payload(world: &World) -> &'static [u8] {
     &[0; 1000][..longest - world.below(20)]
 }
 
-/// Whether a task is to be polled.
-struct Woken(AtomicBool);
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Relaxed);
-    }
-}
-
-impl Woken {
-    fn new() -> Arc<Self> {
-        Arc::new(Self(true.into()))
-    }
-
-    fn poll<T>(self: &Arc<Self>, poll: impl FnOnce(&mut Context<'_>) -> Poll<T>) -> Poll<T> {
-        if !self.0.swap(false, Relaxed) {
-            return Poll::Pending;
-        }
-        let outcome = poll(&mut Context::from_waker(&Waker::from(self.clone())));
-        self.0.fetch_or(outcome.is_ready(), Relaxed);
-        outcome
-    }
-}
-
 #[derive(Debug)]
 enum Awaited<'w> {
     Call(Call<'w, [u8]>),
@@ -58,7 +34,7 @@ enum Awaited<'w> {
 
 struct Pending<'w> {
     awaited: Awaited<'w>,
-    woken: Arc<Woken>,
+    task: Arc<Task>,
     deadline: Instant,
     cancel_at: Instant,
 }
@@ -83,11 +59,11 @@ struct Node<'w> {
     world: &'w World,
     has_tasks: bool,
     server: Server<'w>,
-    serving: Arc<Woken>,
+    serving: Arc<Task>,
     peers: Vec<Peer<'w>>,
     pending: BTreeMap<u64, Pending<'w>>,
     tokens: u64,
-    duties: Vec<(Duty<'w>, Arc<Woken>)>,
+    duties: Vec<(Duty<'w>, Arc<Task>)>,
     last_turn: Instant,
     /// No future tells of room for a call or of a close, so tasks try those by a timer.
     retry_at: Instant,
@@ -101,7 +77,7 @@ pub fn ends<'w>(world: &'w World, has_tasks: impl Fn() -> bool) -> Vec<Placed<'w
         world,
         has_tasks: has_tasks(),
         server: Server::new(),
-        serving: Woken::new(),
+        serving: Task::new(),
         peers: Vec::new(),
         pending: BTreeMap::new(),
         tokens: 0,
@@ -159,7 +135,7 @@ impl<'w> Node<'w> {
                     Awaited::Call(call) => call.set_token(self.tokens),
                     Awaited::Stream(stream) => stream.set_token(self.tokens),
                 }
-                let pending = Pending { awaited, woken: Woken::new(), deadline, cancel_at };
+                let pending = Pending { awaited, task: Task::new(), deadline, cancel_at };
                 self.pending.insert(self.tokens, pending);
             }
         }
@@ -169,9 +145,9 @@ impl<'w> Node<'w> {
         let world = self.world;
         self.pending.retain(|_, pending| pending.cancel_at > world.now());
         if self.has_tasks {
-            return self.pending.retain(|_, Pending { awaited, woken, .. }| {
+            return self.pending.retain(|_, Pending { awaited, task, .. }| {
                 world.jostle();
-                let next = woken.poll(|context| match awaited {
+                let next = task.poll(|context| match awaited {
                     Awaited::Call(call) => Pin::new(call).poll(context).map(Some),
                     Awaited::Stream(stream) => stream.poll_next(context),
                 });
@@ -200,20 +176,23 @@ impl<'w> Node<'w> {
             let accept = |request| accept(world, request, has_tasks);
             let duty = if has_tasks {
                 let request = pin!(self.server.request());
-                let Poll::Ready(request) = self.serving.poll(|cx| request.poll(cx)) else { return };
-                self.serving.0.store(request.is_some(), Relaxed);
-                request.map(accept)
+                let polled = self.serving.poll(|context| match request.poll(context) {
+                    Poll::Ready(Some(request)) => Poll::Ready(request),
+                    Poll::Ready(None) | Poll::Pending => Poll::Pending,
+                });
+                let Poll::Ready(request) = polled else { return };
+                Some(accept(request))
             } else {
                 self.server.try_request().map(accept)
             };
             let Some(duty) = duty else { return };
             world.advance();
-            duty.into_iter().for_each(|duty| self.attend(duty, Woken::new()));
+            duty.into_iter().for_each(|duty| self.attend(duty, Task::new()));
         }
     }
 
     /// Takes a duty as far as it goes, and keeps what is left.
-    fn attend(&mut self, duty: Duty<'w>, woken: Arc<Woken>) {
+    fn attend(&mut self, duty: Duty<'w>, task: Arc<Task>) {
         let world = self.world;
         world.jostle();
         let left = match duty {
@@ -231,7 +210,7 @@ impl<'w> Node<'w> {
                 let receipt = count(world, responder.reply_with_receipt(reply, level));
                 return receipt
                     .into_iter()
-                    .for_each(|r| self.attend(Duty::Receipt(r), Woken::new()));
+                    .for_each(|r| self.attend(Duty::Receipt(r), Task::new()));
             }
             Duty::Hang(responder) if responder.is_cancelled() => {
                 count(world, responder.fail(0));
@@ -247,7 +226,7 @@ impl<'w> Node<'w> {
                 if sent != Err(RpcError::Full) {
                     items.pop();
                     if count(world, sent).is_some() {
-                        self.attend(Duty::Items(responder, items), woken);
+                        self.attend(Duty::Items(responder, items), task);
                     }
                     return;
                 }
@@ -255,7 +234,7 @@ impl<'w> Node<'w> {
             }
             Duty::Receipt(mut receipt) => {
                 let outcome = match self.has_tasks {
-                    true => woken.poll(|context| Pin::new(&mut receipt).poll(context)),
+                    true => task.poll(|context| Pin::new(&mut receipt).poll(context)),
                     false => receipt.outcome().map_or(Poll::Pending, Poll::Ready),
                 };
                 if let Poll::Ready(outcome) = outcome {
@@ -265,7 +244,7 @@ impl<'w> Node<'w> {
                 Duty::Receipt(receipt)
             }
         };
-        self.duties.push((left, woken));
+        self.duties.push((left, task));
     }
 
     fn close(&mut self) {
@@ -278,10 +257,10 @@ impl<'w> Node<'w> {
         }
     }
 
-    fn tasks(&self) -> impl Iterator<Item = &Arc<Woken>> {
+    fn tasks(&self) -> impl Iterator<Item = &Arc<Task>> {
         let receipts = self.duties.iter().filter(|(duty, _)| matches!(duty, Duty::Receipt(_)));
-        let calls = self.pending.values().map(|pending| &pending.woken);
-        calls.chain(receipts.map(|(_, woken)| woken)).chain([&self.serving])
+        let calls = self.pending.values().map(|pending| &pending.task);
+        calls.chain(receipts.map(|(_, task)| task)).chain([&self.serving])
     }
 }
 
@@ -332,7 +311,7 @@ impl End for Node<'_> {
                 1 => self.serve(),
                 2 => std::mem::take(&mut self.duties)
                     .into_iter()
-                    .for_each(|(duty, woken)| self.attend(duty, woken)),
+                    .for_each(|(duty, task)| self.attend(duty, task)),
                 3 if retries => self.call(),
                 4 if retries => self.close(),
                 _ => {}
@@ -356,7 +335,7 @@ impl End for Node<'_> {
         if !self.has_tasks {
             times.extend(self.pending.values().map(|pending| pending.deadline));
             times.extend(self.peers.iter().map(|peer| peer.close_from));
-        } else if self.tasks().any(|woken| woken.0.load(Relaxed)) {
+        } else if self.tasks().any(|task| task.is_woken()) {
             return self.world.now();
         } else {
             times.push(self.retry_at);

@@ -7,6 +7,8 @@
 
 mod calls;
 mod messages;
+#[path = "../common/task.rs"]
+mod task;
 mod world;
 
 use bluebell::connect::Connection;

@@ -2,29 +2,16 @@
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::Poll;
 
 use bluebell::rpc::Level;
 
 use super::*;
-
-struct Task(AtomicBool);
-
-impl Wake for Task {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, SeqCst);
-    }
-}
+use crate::task::Task;
 
 impl Task {
-    fn new() -> Arc<Self> {
-        Arc::new(Self(AtomicBool::new(true)))
-    }
-
     fn poll_if_woken<F: Future>(self: &Arc<Self>, future: Pin<&mut F>) -> Option<F::Output> {
-        let waker = Waker::from(self.clone());
-        match self.0.swap(false, SeqCst).then(|| future.poll(&mut Context::from_waker(&waker)))? {
+        match self.poll(|context| future.poll(context)) {
             Poll::Ready(output) => Some(output),
             Poll::Pending => None,
         }
@@ -69,7 +56,7 @@ fn a_waiting_call_sleeps_and_does_not_depend_on_another_task() {
     until(|| {
         assert_eq!(task.poll_if_woken(Pin::new(&mut wanted)), None);
         while hosts.near.poll().is_some() {}
-        (!task.0.load(SeqCst)).then_some(())
+        (!task.is_woken()).then_some(())
     });
     // The last to wait on the connection is never polled again.
     assert_eq!(Task::new().poll_if_woken(Pin::new(&mut neglected)), None);

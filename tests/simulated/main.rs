@@ -1,5 +1,6 @@
 //! The library on the stepped simulator, where a test decides what the card does and when.
 
+mod auto_traits;
 mod chaos;
 mod doorbells;
 mod faults;

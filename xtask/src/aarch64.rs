@@ -17,6 +17,9 @@ pub const SUITES: [&[&str]; 2] = [
     &["--package", "bluebell", "--test", "conformance"],
 ];
 
+/// It only runs the host's compiler, as the `sim` row already has.
+const HOST_COMPILER_TEST: &str = "unsound_layouts_fail_the_build";
+
 #[derive(Debug, Default, clap::Args)]
 pub struct Args {
     /// Passed to the test programs
@@ -26,7 +29,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     for suite in SUITES {
-        workspace::run(cargo_test(suite, &["--"])?.args(&args.test_arguments))?;
+        let mut test = cargo_test(suite, &["--", "--skip", HOST_COMPILER_TEST])?;
+        workspace::run(test.args(&args.test_arguments))?;
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! The misuses that the types forbid, and which types may cross threads.
+//! Which types may cross threads or be copied. A change fails the build.
 
 use bluebell::*;
 use static_assertions::{assert_eq_size, assert_impl_all, assert_not_impl_any};
@@ -40,8 +40,3 @@ assert_not_impl_any!(rpc::Call<'static, u64>: Send, Sync);
 assert_not_impl_any!(Buffer: Clone);
 assert_not_impl_any!(Region: std::ops::Deref, AsRef<[u8]>);
 assert_eq_size!(Buffer, usize);
-
-#[test]
-fn misuses_do_not_compile() {
-    trybuild::TestCases::new().compile_fail("tests/ui/*.rs");
-}

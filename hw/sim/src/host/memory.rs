@@ -13,11 +13,13 @@ use crate::{AddressSpace, Extent};
 /// No user address has more bits than this, so the card's addresses keep a process above them.
 pub(super) const ADDRESS_BITS: u32 = 57;
 const CACHE_LINE: u64 = 64;
+const WORD: usize = 8;
 
 /// The memory of the processes that share a context, which they can after a fork.
 ///
 /// It is reached through `/proc/PID/mem`. Like pinned pages, and unlike a process id, that file
-/// never comes to mean another program, whether by `exec` or by the reuse of the id.
+/// never comes to mean another program, whether by `exec` or by the reuse of the id. Only words
+/// are written by the id, just after the file has shown that the program is still there.
 #[derive(Debug, Default)]
 pub(super) struct Memory(RwLock<Vec<(u32, MemoryFile)>>);
 
@@ -27,31 +29,50 @@ impl MemoryFile {
         !matches!(self.file.read_at(&mut [0], 0), Ok(0))
     }
 
-    /// Writes word after word, and returns how many bytes fitted.
-    ///
-    /// A longer write to the file is the kernel's `memcpy`, which keeps no order: without fast short
-    /// string moves it even runs backwards (Linux, arch/x86/lib/memcpy_64.S).
-    fn write_words(&self, address: u64, bytes: &[u8]) -> io::Result<usize> {
-        let mut done = 0;
-        while done < bytes.len() {
-            let (next, mut rest) = (address + done as u64, &bytes[done..]);
-            let words = Extent { address: next, len: rest.len() }.words().take(os::MOST_PARTS);
-            let words: Vec<_> =
-                words.filter_map(|word| rest.split_off(..word.len)).map(IoSlice::new).collect();
-            done += match self.write_together(next, &words) {
-                0 => match self.file.write_at(&words[0], next)? {
-                    0 => break,
-                    written => written,
-                },
-                written => written,
-            };
-            fence(Ordering::SeqCst);
-        }
-        Ok(done)
+    fn read(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        whole(self.file.read_at(into, address), into.len())
     }
 
-    /// Writes as many of `words` as one system call can in order. That is some ninety times faster
-    /// than the file, but stops at a page that the program has protected since it was pinned.
+    /// The kernel may copy a doorbell record byte by byte while the program stores to it.
+    fn read_untorn(&self, address: u64, into: &mut [u8]) -> Result<()> {
+        const ATTEMPTS: usize = 16;
+        let mut again = [0; WORD];
+        let again = &mut again[..into.len()];
+        self.read(address, into)?;
+        for _ in 0..ATTEMPTS {
+            self.read(address, again)?;
+            if again == into {
+                break;
+            }
+            into.copy_from_slice(again);
+        }
+        Ok(())
+    }
+
+    /// This is the kernel's `memcpy`, which keeps no order. Without fast short string moves it even
+    /// runs backwards, and stores a lone word twice (Linux, arch/x86/lib/memcpy_64.S).
+    fn write(&self, address: u64, from: &[u8]) -> Result<()> {
+        if from.is_empty() { Ok(()) } else { whole(self.file.write_at(from, address), from.len()) }
+    }
+
+    fn write_words(&self, mut address: u64, mut from: &[u8]) -> Result<()> {
+        while !from.is_empty() {
+            let words = Extent { address, len: from.len() }.words().take(os::MOST_PARTS);
+            let words: Vec<_> =
+                words.filter_map(|word| from.split_off(..word.len)).map(IoSlice::new).collect();
+            let done = address + self.write_together(address, &words) as u64;
+            for word in words {
+                if address >= done {
+                    self.write(address, &word)?;
+                }
+                address += word.len() as u64;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes as many of `words` as one system call can in order. That is far faster than the
+    /// file, but stops at a page that the program has protected since it was pinned.
     fn write_together(&self, address: u64, words: &[IoSlice<'_>]) -> usize {
         // The kernel puts no barrier between its copies, and only x86 needs none.
         let process = self.process.filter(|_| cfg!(target_arch = "x86_64") && self.is_alive());
@@ -78,46 +99,22 @@ impl Memory {
     fn access(
         &self,
         address: u64,
-        len: usize,
-        copy: impl FnOnce(&MemoryFile, u64) -> io::Result<usize>,
+        copy: impl FnOnce(&MemoryFile, u64) -> Result<()>,
     ) -> Result<()> {
         let processes = self.0.read().unwrap_or_else(PoisonError::into_inner);
         let (_, memory) = processes.get((address >> ADDRESS_BITS) as usize).ok_or(EFAULT)?;
-        let copied = copy(memory, address & ((1 << ADDRESS_BITS) - 1));
-        fence(Ordering::SeqCst);
-        match copied {
-            Ok(copied) if copied == len => Ok(()),
-            // The process has died.
-            Ok(0) => Err(Errno::IO),
-            _ => Err(EFAULT),
-        }
+        copy(memory, address & ((1 << ADDRESS_BITS) - 1))
     }
+}
 
-    fn read_at(&self, address: u64, into: &mut [u8]) -> Result<()> {
-        self.access(address, into.len(), |memory, address| memory.file.read_at(into, address))
-    }
-
-    /// The kernel may copy a doorbell record byte by byte while the program stores to it.
-    fn read_untorn(&self, address: u64, into: &mut [u8]) -> Result<()> {
-        const ATTEMPTS: usize = 16;
-        let mut again = [0; 8];
-        let again = &mut again[..into.len()];
-        self.read_at(address, into)?;
-        for _ in 0..ATTEMPTS {
-            self.read_at(address, again)?;
-            if again == into {
-                break;
-            }
-            into.copy_from_slice(again);
-        }
-        Ok(())
-    }
-
-    fn write_at(&self, address: u64, from: &[u8]) -> Result<()> {
-        if from.is_empty() {
-            return Ok(());
-        }
-        self.access(address, from.len(), |memory, address| memory.file.write_at(from, address))
+/// Ends an access to the file, which should have copied `len` bytes.
+fn whole(copied: io::Result<usize>, len: usize) -> Result<()> {
+    fence(Ordering::SeqCst);
+    match copied {
+        Ok(copied) if copied == len => Ok(()),
+        // The process has died.
+        Ok(0) => Err(Errno::IO),
+        _ => Err(EFAULT),
     }
 }
 
@@ -125,11 +122,10 @@ impl AddressSpace for Memory {
     fn read(&self, extents: &[Extent], mut into: &mut [u8]) -> Result<()> {
         for extent in extents {
             let part = into.split_off_mut(..extent.len).ok_or(EINVAL)?;
-            if part.len() <= 8 {
-                self.read_untorn(extent.address, part)?;
-            } else {
-                self.read_at(extent.address, part)?;
-            }
+            self.access(extent.address, |memory, address| match part.len() {
+                ..=WORD => memory.read_untorn(address, part),
+                _ => memory.read(address, part),
+            })?;
         }
         Ok(())
     }
@@ -137,12 +133,17 @@ impl AddressSpace for Memory {
     fn write(&self, extents: &[Extent], mut from: &[u8]) -> Result<()> {
         for extent in extents {
             let part = from.split_off(..extent.len).ok_or(EINVAL)?;
-            // The kernel's copy promises no order, and programs poll a message's last bytes.
-            let last_line =
-                (extent.address + extent.len as u64).saturating_sub(1) & !(CACHE_LINE - 1);
-            let (body, tail) = part.split_at(last_line.saturating_sub(extent.address) as usize);
-            self.write_at(extent.address, body)?;
-            self.write_at(extent.address + body.len() as u64, tail)?;
+            self.access(extent.address, |memory, address| {
+                // A program may poll a word and clear it, so it is stored only once.
+                if (2..=WORD).contains(&part.len()) {
+                    return memory.write_words(address, part);
+                }
+                // Programs also poll a message's last bytes.
+                let last_line = (address + part.len() as u64).saturating_sub(1) & !(CACHE_LINE - 1);
+                let (body, tail) = part.split_at(last_line.saturating_sub(address) as usize);
+                memory.write(address, body)?;
+                memory.write(address + body.len() as u64, tail)
+            })?;
         }
         Ok(())
     }
@@ -153,7 +154,7 @@ impl AddressSpace for Memory {
         {
             let len = run.iter().map(|extent| extent.len).sum();
             let part = from.split_off(..len).ok_or(EINVAL)?;
-            self.access(run[0].address, len, |memory, address| memory.write_words(address, part))?;
+            self.access(run[0].address, |memory, address| memory.write_words(address, part))?;
         }
         Ok(())
     }
@@ -196,6 +197,20 @@ mod tests {
             let unmapped = Extent { address: 8, len: 8 };
             assert_eq!(own(process).write_in_order(&[unmapped], &[0; 8]), Err(EFAULT));
         }
+    }
+
+    #[test]
+    fn a_process_that_has_died_is_told_from_a_bad_address() {
+        let mut child = process::Command::new("sleep").arg("60").spawn().unwrap();
+        let path = format!("/proc/{}/mem", child.id());
+        let file = OpenOptions::new().read(true).write(true).open(path).unwrap();
+        child.kill().and_then(|()| child.wait()).unwrap();
+        // Its id now names another process: this one.
+        let memory = Memory(vec![(0, MemoryFile { file, process: Some(process::id()) })].into());
+        let words = [const { AtomicU64::new(0) }; 2];
+        assert_eq!(memory.write_in_order(&[extent(&words, 0, 16)], &[1; 16]), Err(Errno::IO));
+        assert_eq!(memory.write(&[extent(&words, 0, 8)], &[1; 8]), Err(Errno::IO));
+        assert_eq!(words.map(AtomicU64::into_inner), [0; 2]);
     }
 
     #[test]

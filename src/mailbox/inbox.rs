@@ -191,8 +191,9 @@ impl Inbox {
             Framing::Immediate => return,
             // Stamps in the overflow area are not rewritten every lap, so they would grow old.
             Framing::Stamped => end..stop,
-            // Payload lies where a later lap's header may.
-            Framing::Checksummed => self.next().offset + stride..stop.min(end),
+            // Payload lies where a later lap's header may. The header goes too: a checksum passes
+            // without a byte that is there already, which could then land after it was cleared.
+            Framing::Checksummed => self.next().offset..stop.min(end),
         };
         let skipped = START..START + stop.saturating_sub(end);
         for slot in inside.step_by(stride).chain(skipped.step_by(stride)) {

@@ -148,7 +148,7 @@ impl Channel<'_> {
         let payload = buffer.get_mut(..len).ok_or(MailboxError::BufferTooSmall { len })?;
         self.inbox.copy(payload).map_err(|violation| self.reject(violation))?;
         let slots = self.inbox.geometry.slots_for(len);
-        if slots > 1 {
+        if slots > 1 || self.inbox.geometry.framing == Framing::Checksummed {
             self.inbox.scrub(slots);
         }
         self.release(self.inbox.geometry.framing, header, self.inbox.position + slots as u64);

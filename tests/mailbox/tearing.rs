@@ -106,6 +106,39 @@ fn stamped_records_are_whole_in_every_order_that_the_card_allows_within_lines() 
 }
 
 #[test]
+fn a_late_byte_that_was_there_already_does_not_bring_back_an_old_lap() {
+    const SLOTS: usize = 8;
+    const FIRST_LAP: u8 = 1;
+    let hosts = Hosts::promising(Placement::Unordered);
+    let options = small_ring(Arrival::Checksummed).ring_bytes(SLOTS * 64).max_record(100);
+    for late in 0..16 + 100 {
+        let (mut sender, mut receiver) = hosts.pair::<Records>(&options);
+        let pass_short = |sender: &mut Records, receiver: &mut Records, count| {
+            for _ in 0..count {
+                sender.send(b"", hosts.deadline()).unwrap();
+                assert_eq!(receiver.recv(hosts.deadline()), Ok(&b""[..]));
+                assert_eq!(receiver.try_recv(), Ok(None), "byte {late} was late");
+            }
+            hosts.sim.settle();
+        };
+        pass_short(&mut sender, &mut receiver, SLOTS);
+
+        // Two slots, so that payload covers the lap byte of the second.
+        let record = vec![FIRST_LAP; 100];
+        hosts.sim.hold(Grain::Byte);
+        sender.try_send(&record).unwrap();
+        for piece in hosts.sim.pieces().iter().filter(|piece| piece.bytes.start != late) {
+            assert!(hosts.sim.move_piece(piece));
+        }
+        let early = receiver.receive();
+        hosts.sim.release();
+        hosts.sim.settle();
+        assert_eq!(early.or_else(|| receiver.receive()), Some(record));
+        pass_short(&mut sender, &mut receiver, SLOTS);
+    }
+}
+
+#[test]
 fn vouching_for_a_card_that_keeps_no_order_does_tear() {
     let hosts = Hosts::promising(Placement::Unordered);
     let (mut sender, mut receiver) =

@@ -6,6 +6,7 @@
 mod bench;
 mod client;
 mod control;
+mod destination;
 mod listener;
 mod mailbox;
 mod open;
@@ -18,8 +19,6 @@ mod summary;
 mod svg;
 mod verbs;
 
-use std::fs::File;
-use std::io::Write;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -32,6 +31,7 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::output;
 use control::Control;
+use destination::Destination;
 use plan::Plan;
 use results::{Point, Setup};
 
@@ -133,16 +133,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let one_host = args.peer.is_none() && args.listen.is_none();
     check_cpus(&args.end.cpu, if one_host { 2 } else { 1 })?;
     let local = Local::open(&args.end)?;
-    // Found out now, and not after the run. An earlier plot stays until there is a new one.
-    let create = |path| {
-        File::options()
-            .create(true)
-            .write(true)
-            .truncate(false)
-            .open(path)
-            .with_context(|| format!("cannot write {path:?}"))
-    };
-    let plot = args.svg.as_ref().map(create).transpose()?;
+    let plot = args.svg.as_deref().map(Destination::check).transpose()?;
 
     if let Some(address) = &args.listen {
         let mut control = listener::accept(&with_port(address))?;
@@ -156,11 +147,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(peer) => measure(&args, &local, Control::dial(&with_port(peer))?)?,
         None => measure_on_one_host(&args, &local)?,
     };
-    if let Some(mut file) = plot {
-        let svg = svg::Plot { setup: &setup, points: &points }.to_string();
-        // Only a regular file can be truncated.
-        let _ = file.set_len(0);
-        file.write_all(svg.as_bytes()).context("cannot write the plot")?;
+    if let Some(plot) = plot {
+        plot.write(&svg::Plot { setup: &setup, points: &points }.to_string())?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -16,6 +16,7 @@ pub enum Error {
         "cannot load rdma-core ({detail}); install it with `apt install libibverbs1 ibverbs-providers` \
          or `dnf install libibverbs`"
     )]
+    #[non_exhaustive]
     NoLibrary {
         /// What the loader said.
         detail: String,
@@ -29,6 +30,7 @@ pub enum Error {
     NoDevice,
     /// The host has devices, but none of this name.
     #[error("no RDMA device is named {name:?}; this host has {}", available.join(", "))]
+    #[non_exhaustive]
     NoSuchDevice {
         /// The name asked for.
         name: String,
@@ -37,6 +39,7 @@ pub enum Error {
     },
     /// The data path that the caller insisted on is not possible.
     #[error("the {wanted} path is not available: {reason}")]
+    #[non_exhaustive]
     PathUnavailable {
         /// The path asked for.
         wanted: DataPath,
@@ -45,6 +48,7 @@ pub enum Error {
     },
     /// An environment variable asks libmlx5 for something that the direct path cannot follow.
     #[error("the environment variable {variable} {problem}")]
+    #[non_exhaustive]
     Environment {
         /// Its name.
         variable: &'static str,
@@ -56,6 +60,7 @@ pub enum Error {
         "{call} could not pin {bytes} more bytes: this process may lock {limit} bytes in all; raise that with \
          `ulimit -l`, LimitMEMLOCK= in a systemd unit or `--ulimit memlock=` in Docker"
     )]
+    #[non_exhaustive]
     LockedMemory {
         /// The call that failed.
         call: &'static str,
@@ -68,12 +73,14 @@ pub enum Error {
     #[error(
         "no huge pages are free for {bytes} bytes; reserve some with `sysctl vm.nr_hugepages=N`"
     )]
+    #[non_exhaustive]
     NoHugePages {
         /// The size asked for.
         bytes: usize,
     },
     /// A call into rdma-core or the kernel failed.
     #[error("{call} failed: {}", Errno(*errno))]
+    #[non_exhaustive]
     Call {
         /// The call.
         call: &'static str,
@@ -82,6 +89,7 @@ pub enum Error {
     },
     /// A size or count is outside what the device or the library allows.
     #[error("{field} is {requested}, but must be from {min} to {max}")]
+    #[non_exhaustive]
     OutOfRange {
         /// The option or argument.
         field: &'static str,
@@ -94,6 +102,7 @@ pub enum Error {
     },
     /// An option or argument does not go with the others.
     #[error("{field} {problem}")]
+    #[non_exhaustive]
     Invalid {
         /// The option or argument.
         field: &'static str,
@@ -104,6 +113,7 @@ pub enum Error {
     #[error(
         "the completion queue has room for {available} more entries, but {needed} are needed; make it larger"
     )]
+    #[non_exhaustive]
     CompletionQueueFull {
         /// The entries that the new queue can cause.
         needed: usize,

@@ -44,7 +44,7 @@ layout! {
         pub key: u32,
     }
 
-    /// The body of a failure whose cause is [`cause::TOO_LARGE`].
+    /// The body of a failure whose cause is [`cause::TOO_LONG`].
     pub struct Excess {
         /// The payload's length.
         pub len: u64,
@@ -193,8 +193,8 @@ pub mod cause {
     pub const UNKNOWN_METHOD: u16 = 2;
     /// The method is served with other types.
     pub const WRONG_TYPE: u16 = 3;
-    /// The request or the reply is too large. The body is an [`Excess`](super::Excess).
-    pub const TOO_LARGE: u16 = 4;
+    /// The request or the reply is too long. The body is an [`Excess`](super::Excess).
+    pub const TOO_LONG: u16 = 4;
     /// The application dropped the request without an answer.
     pub const UNANSWERED: u16 = 5;
     /// There was no memory for a large payload.

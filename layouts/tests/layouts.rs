@@ -76,7 +76,7 @@ fn the_codes_match_their_record_and_both_records_are_complete() {
         rpc::kind { REQUEST CANCEL REPLY_RELEASED VERDICT CREDIT }
         rpc::kind { REPLY FAILURE ITEM END REQUEST_RELEASED CLOCK }
         rpc::flag { LARGE STREAM TELL_DELIVERED TELL_MATCHED }
-        rpc::cause { APPLICATION UNKNOWN_METHOD WRONG_TYPE TOO_LARGE UNANSWERED OVERLOADED }
+        rpc::cause { APPLICATION UNKNOWN_METHOD WRONG_TYPE TOO_LONG UNANSWERED OVERLOADED }
         rpc::verdict { ACCEPTED DISCARDED }
         span { VERSION }
     };

@@ -15,18 +15,21 @@ pub enum ConnectError {
     SetUp(#[from] Error),
     /// The peer could not set up its end.
     #[error("the peer could not set up its end: {reason}")]
+    #[non_exhaustive]
     PeerSetUp {
         /// The peer's error.
         reason: String,
     },
     /// The options ask for something that this device or protocol cannot do.
     #[error("{reason}")]
+    #[non_exhaustive]
     Unsupported {
         /// What, and the remedy.
         reason: String,
     },
     /// The two ends want different things.
     #[error("the two ends differ in {what}: this end has {ours}, the peer has {theirs}")]
+    #[non_exhaustive]
     Mismatch {
         /// What differs.
         what: &'static str,
@@ -40,6 +43,7 @@ pub enum ConnectError {
         "the peer's handshake is version {theirs} and this end's is version {ours}; upgrade \
          bluebell at the older end"
     )]
+    #[non_exhaustive]
     Version {
         /// This end's version.
         ours: u16,
@@ -48,24 +52,28 @@ pub enum ConnectError {
     },
     /// What arrived is not a handshake message.
     #[error("bad handshake: {problem}")]
+    #[non_exhaustive]
     Malformed {
         /// What is wrong with it.
         problem: &'static str,
     },
     /// The two ends do not hold the same pre-shared key.
     #[error("authentication failed: {problem}; give both ends the same `pre_shared_key`")]
+    #[non_exhaustive]
     Authentication {
         /// How that showed.
         problem: &'static str,
     },
     /// The responder's application refused the initiator.
     #[error("the connection was refused: {reason}")]
+    #[non_exhaustive]
     Refused {
         /// The application's reason.
         reason: String,
     },
     /// The handshake took too long.
     #[error("timed out after {after:?} waiting for {awaited}")]
+    #[non_exhaustive]
     TimedOut {
         /// What did not come.
         awaited: &'static str,
@@ -74,6 +82,7 @@ pub enum ConnectError {
     },
     /// A listener's wait ended with no connection.
     #[error("no peer connected within {after:?}{}", LastFailure(last_failure))]
+    #[non_exhaustive]
     NoPeer {
         /// How long was allowed.
         after: Duration,
@@ -89,6 +98,7 @@ pub enum ConnectError {
     /// A socket call failed.
     #[cfg(feature = "std")]
     #[error("{call} failed: {detail}")]
+    #[non_exhaustive]
     Socket {
         /// The call, with its address.
         call: String,

@@ -129,7 +129,7 @@ impl Channel<'_> {
         }
         let sent = self.counters.sent.get() - before;
         self.counters.batches.add(1);
-        self.counters.batched.add(sent);
+        self.counters.batched_messages.add(sent);
         Ok(sent as usize)
     }
 

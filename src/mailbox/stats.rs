@@ -14,7 +14,7 @@ crate::stats::statistics! {
         /// Calls that sent a batch.
         batches,
         /// Messages in those batches.
-        batched,
+        batched_messages,
         /// Sends refused because the peer's ring was full.
         credit_stalls,
         /// Sends refused because the send queue was full.

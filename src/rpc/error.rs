@@ -28,7 +28,7 @@ pub enum RpcError {
     WrongType,
     /// The request or its reply is longer than the connection or the method allows.
     #[error("a payload of {len} bytes is over the limit of {max}")]
-    TooLarge {
+    TooLong {
         /// The payload's length.
         len: u64,
         /// The limit.

@@ -17,6 +17,9 @@ pub const MAX_PAYLOAD: usize = (1 << 30) + (1 << 20);
 /// The most calls that can be in flight in one direction of a connection.
 pub const MAX_CALLS: usize = 1 << 14;
 
+/// The largest ring of a mailbox with 64-byte lines.
+const MAX_RING_BYTES: usize = 64 << 20;
+
 /// Enough for any body that the protocol itself sends.
 pub(super) const MIN_EAGER: usize = 32;
 
@@ -126,7 +129,7 @@ impl RpcOptions {
     pub(super) fn limits(&self) -> Result<Limits, ConnectError> {
         within("generations", self.generations, 1..=LAST_GENERATION)?;
         within("quarantine", self.quarantine, 1..=usize::MAX)?;
-        let ring_bytes = within("ring_bytes", self.ring_bytes, 1024..=1 << 28)?;
+        let ring_bytes = within("ring_bytes", self.ring_bytes, 1024..=MAX_RING_BYTES)?;
         let eager = within("eager_limit", self.eager_limit, MIN_EAGER..=ring_bytes / 4)?;
         let window = within("stream_window", self.stream_window, 0..=1 << 28)?;
         Ok(Limits {

@@ -109,7 +109,7 @@ impl<'w, R: Payload + ?Sized> Responder<'w, R> {
 
     /// Sends the reply. It never waits: if the ring is full, a later poll sends it.
     ///
-    /// If the reply is too large, or there is no [room](Self::has_room) for it, the call fails and
+    /// If the reply is too long, or there is no [room](Self::has_room) for it, the call fails and
     /// the reason is returned.
     #[inline(always)]
     pub fn reply(mut self, reply: R::Sent<'_>) -> Result<(), RpcError> {

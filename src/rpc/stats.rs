@@ -32,7 +32,7 @@ crate::stats::statistics! {
         stale_unknown,
         /// Requests handed to the application.
         requests,
-        /// Requests failed unseen: an unknown method, a wrong type, too large, cancelled first, or too
+        /// Requests failed unseen: an unknown method, a wrong type, too long, cancelled first, or too
         /// late for a close.
         requests_refused,
         /// Requests that the application dropped without an answer.

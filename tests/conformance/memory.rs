@@ -146,10 +146,10 @@ fn memory_options_give_working_memory_or_say_what_is_missing() {
                 completed(&mut queue, 1);
                 assert_eq!(contents(&region), b"hello");
             }
-            Err(error) => assert_eq!(
-                (options, error),
-                (new().huge_pages(true), Error::NoHugePages { bytes: 2 << 20 })
-            ),
+            Err(Error::NoHugePages { bytes, .. }) => {
+                assert_eq!((options, bytes), (new().huge_pages(true), 2 << 20));
+            }
+            Err(error) => panic!("{error}"),
         }
     }
 }

@@ -43,7 +43,10 @@ fn a_dropped_queue_pairs_completions_reach_nobody_and_its_room_is_reused() {
     let (mut survivor, _peer) = link();
     for round in 0..6 {
         let (mut doomed, _peer) = link();
-        assert!(matches!(attach(), Err(Error::CompletionQueueFull { needed: 10, available: 0 })));
+        assert!(matches!(
+            attach(),
+            Err(Error::CompletionQueueFull { needed: 10, available: 0, .. })
+        ));
         doomed.post(op::write(Inline(b"a"), target.remote()).signaled(round)).unwrap();
         completed(&mut doomed, round);
         assert!(

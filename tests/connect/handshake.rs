@@ -69,8 +69,8 @@ fn a_refusal_sets_nothing_up_and_reveals_no_key_or_address() {
     assert_eq!(far.card.objects(), before);
     let Introduction { address, control, .. } = introduction(&reply);
     assert_eq!((address, control), (Layout::zeroed(), Layout::zeroed()));
-    let reason = format!("no\u{fffd}[2J{}", "é".repeat(125));
-    assert_eq!(offer.finish(&reply).unwrap_err(), ConnectError::Refused { reason });
+    let ConnectError::Refused { reason, .. } = offer.finish(&reply).unwrap_err() else { panic!() };
+    assert_eq!(reason, format!("no\u{fffd}[2J{}", "é".repeat(125)));
 }
 
 #[test]
@@ -138,7 +138,7 @@ fn a_newer_version_is_refused_with_both_numbers() {
     blob[4] = 2;
     blob.resize(10 * MAX_BLOB, 0);
     let error = Request::parse(&blob, &ConnectOptions::new()).unwrap_err();
-    assert_eq!(error, ConnectError::Version { ours: 1, theirs: 2 });
+    assert!(matches!(error, ConnectError::Version { ours: 1, theirs: 2, .. }), "{error}");
 }
 
 /// Tags an unkeyed offer as `docs/connections.md` says, without the library's help.
@@ -146,6 +146,19 @@ fn retag(blob: &mut [u8]) {
     let (message, tag) = blob.split_last_chunk_mut::<32>().unwrap();
     let mac = Hmac::<sha2::Sha256>::new_from_slice(&[]).unwrap();
     *tag = mac.chain_update([0; 32]).chain_update(message).finalize().into_bytes().into();
+}
+
+#[test]
+fn reserved_fields_are_ignored() {
+    let (_sim, near, far) = stepped();
+    let mut blob = offer(&near.worker, &ConnectOptions::new()).blob().to_vec();
+    let mut later = introduction(&blob);
+    (later.reserved, later.address.reserved, later.control.reserved) = ([!0; 6], [!0; 2], !0);
+    blob[size_of::<Header>()..][..size_of::<Introduction>()].copy_from_slice(later.bytes());
+    retag(&mut blob);
+    let (_connecting, reply) = accept(&far.worker, &ConnectOptions::new(), &blob);
+    let Introduction { refusal, reserved, address, control, .. } = introduction(&reply);
+    assert_eq!((refusal, reserved, address.reserved, control.reserved), (0, [0; 6], [0; 2], 0));
 }
 
 #[test]
@@ -181,7 +194,9 @@ fn the_responders_set_up_error_reaches_the_initiator() {
     let options = ConnectOptions::new().queue(QueueOptions::new().route(route));
     let request = Request::parse(offer.blob(), &options).unwrap();
     let (outcome, reply) = request.accept::<Connection>(&far.worker, &());
-    let ConnectError::PeerSetUp { reason } = offer.finish(&reply).unwrap_err() else { panic!() };
+    let ConnectError::PeerSetUp { reason, .. } = offer.finish(&reply).unwrap_err() else {
+        panic!()
+    };
     assert!(reason.contains("no GID at index 200"), "{reason}");
     assert!(outcome.unwrap_err().to_string().starts_with(&reason));
 }
@@ -198,7 +213,7 @@ fn an_error_that_the_initiator_finds_once_connected_reaches_the_responder() {
     let ours = offer.finish(&reply).unwrap().wait().unwrap_err();
     assert!(matches!(ours, ConnectError::Unsupported { .. }), "{ours}");
     let theirs = responder.unwrap().wait().unwrap_err();
-    let ConnectError::PeerSetUp { reason } = theirs else { panic!("{theirs}") };
+    let ConnectError::PeerSetUp { reason, .. } = theirs else { panic!("{theirs}") };
     assert!(!reason.is_empty() && ours.to_string().starts_with(&reason), "{reason}");
 }
 
@@ -208,13 +223,12 @@ fn ends_of_different_protocols_are_each_shown_both() {
     let offer = offer(&near.worker, &ConnectOptions::new());
     let request = Request::parse(offer.blob(), &ConnectOptions::new()).unwrap();
     let (outcome, reply) = request.accept::<Mailbox<u64, u64>>(&far.worker, &MailboxOptions::new());
-    let differ = |ours: &str, theirs: &str| ConnectError::Mismatch {
-        what: "protocol",
-        ours: ours.into(),
-        theirs: theirs.into(),
+    let sides = |error| match error {
+        ConnectError::Mismatch { what: "protocol", ours, theirs, .. } => [ours, theirs],
+        error => panic!("{error}"),
     };
-    assert_eq!(outcome.unwrap_err(), differ("a mailbox", "a plain queue pair"));
-    assert_eq!(offer.finish(&reply).unwrap_err(), differ("a plain queue pair", "a mailbox"));
+    assert_eq!(sides(outcome.unwrap_err()), ["a mailbox", "a plain queue pair"]);
+    assert_eq!(sides(offer.finish(&reply).unwrap_err()), ["a plain queue pair", "a mailbox"]);
 }
 
 #[test]

@@ -157,8 +157,8 @@ fn only_a_peer_with_the_key_is_shown_to_the_application_which_may_refuse_it() {
     });
     let error = site.visit(&mut listener, &ConnectOptions::new().greeting(b"keyless")).unwrap_err();
     assert!(matches!(error, ConnectError::Authentication { .. }), "{error}");
-    let refused = ConnectError::Refused { reason: "who are you?".into() };
-    assert_eq!(site.visit(&mut listener, &keyed.clone().greeting(b"other")), Err(refused.clone()));
+    let refused = site.visit(&mut listener, &keyed.clone().greeting(b"other")).unwrap_err();
+    assert!(matches!(&refused, ConnectError::Refused { reason, .. } if reason == "who are you?"));
     assert_eq!(site.failures.borrow().last(), Some(&refused));
     site.visit(&mut listener, &keyed.greeting(b"friend")).unwrap();
     assert_eq!(*seen.borrow(), [&b"other"[..], b"friend"]);

@@ -48,7 +48,10 @@ fn a_batch_takes_one_doorbell_and_one_write_for_each_lap() {
             hosts.sim.settle();
         }
         let (sent, received) = (sender.stats_reader().read(), receiver.stats());
-        assert_eq!((sent.sent, sent.sent_bytes, sent.batches, sent.batched), (20, 80, 2, 20));
+        assert_eq!(
+            (sent.sent, sent.sent_bytes, sent.batches, sent.batched_messages),
+            (20, 80, 2, 20)
+        );
         assert_eq!((received.received, received.received_bytes), (20, 80));
     }
 }

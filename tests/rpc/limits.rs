@@ -21,8 +21,8 @@ fn the_largest_payload_arrives_intact_and_one_more_byte_is_refused() {
         page[..4].copy_from_slice(&number.to_le_bytes());
     }
     payload[MAX_PAYLOAD - 1] = 1;
-    let too_large = RpcError::TooLarge { len: MAX_PAYLOAD as u64 + 1, max: MAX_PAYLOAD as u64 };
-    assert_eq!(client.call(BYTES, &payload, TIMEOUT).err(), Some(too_large));
+    let too_long = RpcError::TooLong { len: MAX_PAYLOAD as u64 + 1, max: MAX_PAYLOAD as u64 };
+    assert_eq!(client.call(BYTES, &payload, TIMEOUT).err(), Some(too_long));
 
     let call = client.call(BYTES, &payload[..MAX_PAYLOAD], TIMEOUT).unwrap();
     let (bytes, responder) = server.wait_request(TIMEOUT).unwrap().accept(BYTES).unwrap();

@@ -20,7 +20,7 @@ fn each_syndrome_is_named_and_kept_and_the_work_behind_it_is_flushed() {
         (Syndrome::RemoteAccess, 0x13, Cause::RemoteAccess),
         (Syndrome::RemoteOperation, 0x14, Cause::RemoteOperation),
         (Syndrome::RetriesExceeded, 0x15, Cause::RetriesExceeded),
-        (Syndrome::RnrRetriesExceeded, 0x16, Cause::ReceiverNotReady),
+        (Syndrome::ReceiverNotReady, 0x16, Cause::ReceiverNotReady),
         (Syndrome::RemoteAbort, 0x22, Cause::RemoteAbort),
     ];
     for (syndrome, code, cause) in cases {

@@ -40,7 +40,7 @@ fn each_set_up_call_can_fail_and_leaks_nothing() {
             break;
         }
         match outcome {
-            Err(Error::Call { call, errno: libc::EIO }) => failed.insert(call),
+            Err(Error::Call { call, errno: libc::EIO, .. }) => failed.insert(call),
             other => panic!("call {skip} failed, and the outcome was {other:?}"),
         };
     }
@@ -66,10 +66,8 @@ fn the_locked_memory_limit_is_explained_and_a_smaller_request_then_works() {
     let net = Net::new(0, Default::default(), &CardOptions::new().memlock(64 << 10));
     let before = net.a.card.objects();
     let region = net.a.domain.region(16 << 20, Access::empty()).unwrap_err();
-    assert_eq!(
-        region,
-        Error::LockedMemory { call: "ibv_reg_mr", bytes: 16 << 20, limit: 64 << 10 }
-    );
+    let Error::LockedMemory { call, bytes, limit, .. } = region else { panic!("{region}") };
+    assert_eq!((call, bytes, limit), ("ibv_reg_mr", 16 << 20, 64 << 10));
     let queue = net.a.worker.completion_queue(100_000).unwrap_err();
     assert!(matches!(queue, Error::LockedMemory { call: "ibv_create_cq", .. }), "{queue}");
     assert_eq!(net.a.card.objects(), before);

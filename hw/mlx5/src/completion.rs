@@ -2,7 +2,8 @@
 #![allow(unsafe_code)]
 
 use crate::cqe::{ArmWord, Cqe64, Kind, Ownership};
-use crate::{Be32, Be64, Record, barrier, register};
+use crate::record::{self, Record};
+use crate::{Be32, Be64, barrier, register};
 use core::cell::Cell;
 use core::ptr::NonNull;
 use core::sync::atomic::{AtomicU8, Ordering};
@@ -62,8 +63,8 @@ impl CompletionRing {
                 consumer: Cell::new(0),
                 count,
                 stride,
-                record: Record::word(record, Record::CONSUMER),
-                arm_record: Record::word(record, Record::ARM),
+                record: Record::word(record, record::CONSUMER),
+                arm_record: Record::word(record, record::ARM),
                 arm_register: uar.add(Self::ARM_REGISTER).cast(),
                 number,
                 events: Cell::new(0),

@@ -5,7 +5,7 @@
 //! - [`wqe`] and [`cqe`] are the formats. They are plain values, and safe.
 //! - [`explain`] takes them apart for people, and says why work fails.
 //! - [`barrier`] orders the CPU's accesses against the device's.
-//! - [`Record`] and [`Register`] are the two halves of a doorbell: a word in host memory, and MMIO.
+//! - A [`record`] and a [`Register`] are the two halves of a doorbell: a word in host memory, and MMIO.
 //! - [`SendRing`], [`ReceiveRing`], [`SharedReceiveRing`] and [`CompletionRing`] put these together
 //!   over the memory that `mlx5dv_init_obj` reports.
 //!
@@ -23,7 +23,7 @@ pub mod cqe;
 mod endian;
 pub mod explain;
 mod receive;
-mod record;
+pub mod record;
 mod register;
 mod send;
 pub mod wqe;
@@ -33,7 +33,6 @@ pub use cache::prefetch;
 pub use completion::{CompletionRing, Entry};
 pub use endian::{Be16, Be32, Be64};
 pub use receive::{ReceiveRing, SharedReceiveRing};
-pub use record::Record;
 pub use register::Register;
 #[doc(hidden)]
 pub use send::Lap;

@@ -1,8 +1,9 @@
 //! The receive rings: a queue pair's own, and a shared one. Neither needs MMIO.
 #![allow(unsafe_code)]
 
+use crate::record::{self, Record};
 use crate::wqe::{DataSegment, LinkSegment, UNIT_BYTES};
-use crate::{Be16, Be32, Record, barrier};
+use crate::{Be16, Be32, barrier};
 use core::cell::Cell;
 use core::ptr::NonNull;
 
@@ -62,7 +63,7 @@ impl ReceiveRing {
             stride,
             segments: stride / UNIT_BYTES,
             // SAFETY: the caller hands over the record.
-            record: unsafe { Record::word(record, Record::RECEIVE) },
+            record: unsafe { Record::word(record, record::RECEIVE) },
         }
     }
 
@@ -139,7 +140,7 @@ impl SharedReceiveRing {
             tail: Cell::new(tail),
             posted: Cell::new(0),
             // SAFETY: the caller hands over the record.
-            record: unsafe { Record::word(record, Record::RECEIVE) },
+            record: unsafe { Record::word(record, record::RECEIVE) },
         }
     }
 

@@ -6,21 +6,21 @@ use core::ptr::NonNull;
 use volatile::VolatilePtr;
 use volatile::access::WriteOnly;
 
+/// The word of a queue pair's record that counts receives (`MLX5_RCV_DBR`). It is also a shared
+/// receive queue's only word.
+pub const RECEIVE: usize = 0;
+/// The word of a queue pair's record that counts send blocks (`MLX5_SND_DBR`).
+pub const SEND: usize = 1;
+/// The word of a completion queue's record that counts consumed CQEs (`MLX5_CQ_SET_CI`).
+pub const CONSUMER: usize = 0;
+/// The word of a completion queue's record that asks for an event (`MLX5_CQ_ARM_DB`).
+pub const ARM: usize = 1;
+
 /// One word of a doorbell record.
 #[derive(Clone, Copy)]
-pub struct Record(VolatilePtr<'static, Be32, WriteOnly>);
+pub(crate) struct Record(VolatilePtr<'static, Be32, WriteOnly>);
 
 impl Record {
-    /// The word of a queue pair's record that counts receives (`MLX5_RCV_DBR`). It is also a shared
-    /// receive queue's only word.
-    pub const RECEIVE: usize = 0;
-    /// The word of a queue pair's record that counts send blocks (`MLX5_SND_DBR`).
-    pub const SEND: usize = 1;
-    /// The word of a completion queue's record that counts consumed CQEs (`MLX5_CQ_SET_CI`).
-    pub const CONSUMER: usize = 0;
-    /// The word of a completion queue's record that asks for an event (`MLX5_CQ_ARM_DB`).
-    pub const ARM: usize = 1;
-
     /// # Safety
     ///
     /// `record` has a word at `index`, which stays writable while the result is in use and which

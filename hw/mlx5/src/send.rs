@@ -1,12 +1,13 @@
 //! The send ring: building WQEs in place, and ringing them in.
 #![allow(unsafe_code)]
 
+use crate::record::{self, Record};
 use crate::register::{self, Register};
 use crate::wqe::{
     self, BLOCK_BYTES, ControlSegment, ControlWord, Counting, DataSegment, Flags, Header,
     InlineHeader, UNIT_BYTES,
 };
-use crate::{Be32, Be64, Record, barrier};
+use crate::{Be32, Be64, barrier};
 use core::mem::offset_of;
 use core::ptr::{self, NonNull};
 
@@ -41,7 +42,7 @@ impl SendRing {
             byte_mask: blocks * BLOCK_BYTES - 1,
             origin: Counting::new(qpn),
             // SAFETY: the caller hands over the record.
-            record: unsafe { Record::word(record, Record::SEND) },
+            record: unsafe { Record::word(record, record::SEND) },
         }
     }
 

@@ -29,7 +29,7 @@ pub enum Syndrome {
     /// The peer never answered.
     RetriesExceeded = 0x15,
     /// The peer never had a receive posted.
-    RnrRetriesExceeded = 0x16,
+    ReceiverNotReady = 0x16,
     /// The peer gave up.
     RemoteAbort = 0x22,
 }

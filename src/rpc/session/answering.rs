@@ -50,8 +50,8 @@ impl Session<'_> {
                 let label = Label { flags: flags | flag::LARGE, ..label };
                 self.send_answer(index, label, [&[], offer.bytes()])
             }
-            Err(error @ RpcError::TooLarge { len, max }) => {
-                self.send_failure(index, cause::TOO_LARGE, 0, Excess { len, max }.bytes())?;
+            Err(error @ RpcError::TooLong { len, max }) => {
+                self.send_failure(index, cause::TOO_LONG, 0, Excess { len, max }.bytes())?;
                 Err(error)
             }
             Err(error) => {
@@ -96,7 +96,7 @@ impl Session<'_> {
     fn expose_reply(&mut self, index: usize, parts: Parts<'_>) -> Result<Offer, RpcError> {
         let (len, max) = (total_len(parts) as u64, u64::from(self.limits.payload));
         if len > max {
-            return Err(RpcError::TooLarge { len, max });
+            return Err(RpcError::TooLong { len, max });
         }
         let domain = self.records.link().domain();
         let (region, offer) = self.requests.quarantine.expose(domain, parts, &self.counters)?;

@@ -243,7 +243,7 @@ impl Session<'_> {
         }
         let len = total_len(parts);
         if len > self.limits.payload as usize {
-            return Err(RpcError::TooLarge { len: len as u64, max: self.limits.payload.into() });
+            return Err(RpcError::TooLong { len: len as u64, max: self.limits.payload.into() });
         }
         let index = usize::from(self.calls.free.first);
         let Some(&Slot { tag, .. }) = self.calls.slots.get(index) else {

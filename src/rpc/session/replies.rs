@@ -231,10 +231,10 @@ fn failure(label: Label, body: &[u8]) -> Result<RpcError, Violation> {
         cause::APPLICATION => RpcError::Application(label.value),
         cause::UNKNOWN_METHOD => RpcError::UnknownMethod,
         cause::WRONG_TYPE => RpcError::WrongType,
-        cause::TOO_LARGE => {
+        cause::TOO_LONG => {
             let Excess { len, max } =
                 Excess::read_from_bytes(body).map_err(|_| Violation::Length)?;
-            RpcError::TooLarge { len, max }
+            RpcError::TooLong { len, max }
         }
         cause::UNANSWERED => RpcError::Unanswered,
         cause::OVERLOADED => RpcError::Overloaded,

@@ -311,7 +311,7 @@ impl Session<'_> {
             self.refuse_oldest(cause::WRONG_TYPE, &[]);
         } else if len > method.max_len {
             let excess = Excess { len: len as u64, max: method.max_len as u64 };
-            self.refuse_oldest(cause::TOO_LARGE, excess.bytes());
+            self.refuse_oldest(cause::TOO_LONG, excess.bytes());
         } else if slot.state.contains(State::CANCELLED) {
             self.refuse_oldest(cause::UNANSWERED, &[]);
         } else if slot.state.contains(State::PULLING) {

@@ -71,15 +71,15 @@ fn a_bad_call_fails_alone_and_unseen() {
     assert_eq!(finish(server, client.call(NOT_A_STREAM, &(), LONG)), Err(RpcError::WrongType));
     for (len, max) in [(51, 50), (100_000, 50), (100_001, 100_000)] {
         let outcome = finish(server, client.call(ECHO, &pattern(0, len as usize), LONG));
-        assert_eq!(outcome, Err(RpcError::TooLarge { len, max }));
+        assert_eq!(outcome, Err(RpcError::TooLong { len, max }));
     }
     let stats = server.stats();
     assert_eq!((stats.requests, stats.requests_refused, stats.bytes_pulled), (0, 6, 0));
 
     let call = client.call(ECHO, &[0; 50], LONG);
-    let too_large = RpcError::TooLarge { len: 100_001, max: 100_000 };
-    assert_eq!(next_echo(server).1.reply(&pattern(0, 100_001)), Err(too_large));
-    assert_eq!(finish(server, call), Err(too_large));
+    let too_long = RpcError::TooLong { len: 100_001, max: 100_000 };
+    assert_eq!(next_echo(server).1.reply(&pattern(0, 100_001)), Err(too_long));
+    assert_eq!(finish(server, call), Err(too_long));
     assert_alive(&client, server);
 }
 
@@ -216,6 +216,7 @@ fn the_smaller_limits_hold_and_bad_options_are_explained() {
         refusal(&link, RpcOptions::new().calls(0)).contains("`calls` is 0, but must be from 1")
     );
     assert!(refusal(&link, RpcOptions::new().eager_limit(1 << 20)).contains("`eager_limit`"));
+    assert!(refusal(&link, RpcOptions::new().ring_bytes(1 << 27)).contains("1024 to 67108864"));
     assert!(refusal(&link, RpcOptions::new().ring_bytes(1 << 16)).contains("the two ends differ"));
 }
 

@@ -12,7 +12,7 @@ use core::ptr::NonNull;
 
 use bluebell_layouts::{Layout, layout};
 use bluebell_mlx5::wqe::{BLOCK_BYTES, Header, InlineHeader, Opcode, UNIT_BYTES};
-use bluebell_mlx5::{Be32, Record, Register, SendRing};
+use bluebell_mlx5::{Be32, Register, SendRing, record};
 
 layout! {
     struct Order { id: u64, price: i64 }
@@ -37,7 +37,7 @@ extern "C" fn main() -> c_int {
         wqe.finish().ring_blueflame(&register);
     }
 
-    assert_eq!(record[Record::SEND].get(), 1);
+    assert_eq!(record[record::SEND].get(), 1);
     assert_eq!(register.0[..BLOCK_BYTES], ring.0[..BLOCK_BYTES]);
     assert!(register.0[UNIT_BYTES + size_of::<InlineHeader>()..].starts_with(order.bytes()));
     writeln!(runtime::Output, "Without an allocator, {order:?} went by BlueFlame.").is_err().into()

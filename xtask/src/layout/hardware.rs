@@ -10,7 +10,7 @@ use bluebell_mlx5::wqe::{
     self, AtomicSegment, ControlSegment, ControlWord, DataSegment, Fence, Flags, InlineHeader,
     LinkSegment, Opcode, RemoteSegment,
 };
-use bluebell_mlx5::{CompletionRing, Record};
+use bluebell_mlx5::{CompletionRing, record};
 
 use super::probe::{Subject, size_of_member};
 
@@ -198,8 +198,8 @@ fn constants() -> Subject {
         wqe::MAX_SEGMENT_BYTES => "MLX5_INLINE_SEG - 1",
         size_of::<InlineHeader>() => "sizeof(struct mlx5_wqe_inl_data_seg)",
         DataSegment::TERMINATOR.key.get() => "MLX5_INVALID_LKEY",
-        Record::RECEIVE => "MLX5_RCV_DBR",
-        Record::SEND => "MLX5_SND_DBR",
+        record::RECEIVE => "MLX5_RCV_DBR",
+        record::SEND => "MLX5_SND_DBR",
         CompletionRing::ARM_REGISTER => "MLX5_CQ_DOORBELL",
     }
 }

@@ -284,7 +284,7 @@ impl Engine {
             Refusal::NotReady(timer) => {
                 card.traffic.not_ready += 1;
                 if qp.attributes.rnr_retry < 7 && qp.send.not_ready >= qp.attributes.rnr_retry {
-                    return failed(Syndrome::RnrRetriesExceeded);
+                    return failed(Syndrome::ReceiverNotReady);
                 }
                 (qp.send.not_ready, qp.send.timeouts) = (qp.send.not_ready.saturating_add(1), 0);
                 not_ready_wait(timer)

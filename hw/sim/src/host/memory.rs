@@ -163,8 +163,10 @@ impl AddressSpace for Memory {
 #[cfg(test)]
 mod tests {
     use std::fs::OpenOptions;
+    use std::io::Read;
+    use std::process::{self, Command, Stdio};
     use std::sync::atomic::AtomicU64;
-    use std::{process, thread};
+    use std::thread;
 
     use super::*;
 
@@ -201,7 +203,9 @@ mod tests {
 
     #[test]
     fn a_process_that_has_died_is_told_from_a_bad_address() {
-        let mut child = process::Command::new("sleep").arg("60").spawn().unwrap();
+        let mut child = Command::new("yes").stdout(Stdio::piped()).spawn().unwrap();
+        // Until its `exec` is through, it has our memory.
+        child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
         let path = format!("/proc/{}/mem", child.id());
         let file = OpenOptions::new().read(true).write(true).open(path).unwrap();
         child.kill().and_then(|()| child.wait()).unwrap();

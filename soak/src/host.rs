@@ -1,5 +1,7 @@
 //! One host's thread: it boots, connects, polls its connections, and starts again when killed.
 
+use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError};
@@ -15,7 +17,7 @@ use bluebell::{QueueOptions, Worker};
 use fastrand::Rng;
 
 use crate::ledger::{Kind, Ledger, SLOTS, Side};
-use crate::roles::{self, Role};
+use crate::roles::{self, Exchange, Hub, Role, Seat};
 use crate::world::{HOSTS, World};
 
 const STEPS: usize = 2;
@@ -68,8 +70,9 @@ struct Boot<'w> {
 impl<'w> Boot<'w> {
     /// Gives true at the end of the run, and false if the host was killed.
     fn run(self, inbox: &Receiver<Invitation>, random: &mut Rng) -> bool {
-        let modes = Arrival::ALL.iter();
-        let kinds = modes.flat_map(|&it| [Kind::Typed(it), Kind::Records(it), Kind::Rpc(it)]);
+        let hub = Rc::new(RefCell::new(Hub::new(self.worker)));
+        let kinds = [Kind::Typed, Kind::Records, Kind::FannedIn, Kind::Rpc];
+        let kinds = Arrival::ALL.iter().flat_map(|&mode| kinds.map(|kind| kind(mode)));
         let kinds = kinds.chain([Kind::Snapshot]);
         let peers = (0..HOSTS).filter(|peer| *peer != self.host);
         let mut wanted: Vec<_> =
@@ -79,17 +82,17 @@ impl<'w> Boot<'w> {
             let is_stopping = self.world.is_stopping.load(SeqCst);
             for (kind, peer) in wanted.drain(..).filter(|_| !is_stopping) {
                 let ledger = Ledger::new(kind, random.u64(..) >> 1, [self.host, peer]);
-                ends.push(
-                    self.open(Side::new(self.world, ledger, 0, self.life), Way::Invite(peer)),
-                );
+                let side = Side::new(self.world, ledger, 0, self.life);
+                ends.push(self.open(side, Way::Invite(peer), &hub));
             }
             for invitation in inbox.try_iter() {
                 let side = Side::new(self.world, invitation.ledger.clone(), 1, self.life);
-                ends.push(self.open(side, Way::Accept(invitation)));
+                ends.push(self.open(side, Way::Accept(invitation), &hub));
             }
             if is_stopping && ends.is_empty() {
                 return true;
             }
+            hub.borrow_mut().gather();
             let mut is_busy = false;
             ends.retain_mut(|End { poll, side, peer }| {
                 side.is_busy = false;
@@ -107,17 +110,24 @@ impl<'w> Boot<'w> {
         false
     }
 
-    fn open(self, side: Side<'w>, way: Way) -> End<'w> {
+    fn open(self, side: Side<'w>, way: Way, hub: &Rc<RefCell<Hub<'w>>>) -> End<'w> {
         let mailbox = |arrival| {
             let options = MailboxOptions::new().arrival(arrival).fallback(Arrival::Checksummed);
             options.slots(SLOTS).ring_bytes(64 * SLOTS).max_record(roles::LONGEST_RECORD)
         };
         let rpc = |arrival| {
             let options = RpcOptions::new().arrival(arrival).fallback(Arrival::Checksummed);
-            options.calls(roles::CALLS).ring_bytes(64 * SLOTS).eager_limit(roles::LONGEST_RECORD)
+            let options = options.calls(roles::CALLS).stream_window(4 * roles::LONGEST_RECORD);
+            options.ring_bytes(64 * SLOTS).eager_limit(roles::LONGEST_RECORD)
         };
         match (side.ledger.kind, side.is_initiator()) {
-            (Kind::Typed(mode), _) => self.connect(side, way, &mailbox(mode), roles::Typed::new),
+            (Kind::Typed(mode), _) | (Kind::FannedIn(mode), true) => {
+                self.connect(side, way, &mailbox(mode), roles::Typed::new)
+            }
+            (Kind::FannedIn(mode), false) => {
+                let hub = hub.clone();
+                self.connect(side, way, &mailbox(mode), |it| Exchange::new(Seat::new(hub, it)))
+            }
             (Kind::Records(mode), _) => self.connect(side, way, &mailbox(mode), roles::Bytes::new),
             (Kind::Rpc(mode), true) => self.connect(side, way, &rpc(mode), roles::Caller::new),
             (Kind::Rpc(mode), false) => self.connect(side, way, &rpc(mode), roles::Answerer::new),

@@ -21,6 +21,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub enum Kind {
     Typed(Arrival),
     Records(Arrival),
+    /// A typed mailbox whose responder reads it through a fan-in.
+    FannedIn(Arrival),
     Rpc(Arrival),
     Snapshot,
 }

@@ -75,6 +75,9 @@ pub struct Totals {
     /// In the order of `Arrival::ALL`.
     mailbox_messages: [AtomicU64; 3],
     pub requests_and_replies: AtomicU64,
+    pub stream_items: AtomicU64,
+    /// Those of the mailbox messages that came through a fan-in.
+    pub fanned_in: AtomicU64,
     pub calls_cancelled: AtomicU64,
     pub snapshots: AtomicU64,
     pub partial_messages: AtomicU64,
@@ -92,8 +95,8 @@ impl Totals {
     }
 
     pub fn messages(&self) -> u64 {
-        let counts = self.mailbox_messages.iter().chain([&self.requests_and_replies]);
-        counts.map(|count| count.load(Relaxed)).sum()
+        let rpc = [&self.requests_and_replies, &self.stream_items];
+        self.mailbox_messages.iter().chain(rpc).map(|count| count.load(Relaxed)).sum()
     }
 }
 
@@ -105,6 +108,8 @@ impl fmt::Display for Totals {
         }
         [
             ("  RPC requests and replies", &self.requests_and_replies),
+            ("  stream items", &self.stream_items),
+            ("messages that came through a fan-in", &self.fanned_in),
             ("calls cancelled", &self.calls_cancelled),
             ("snapshots checked", &self.snapshots),
             ("polls that met a partly placed message", &self.partial_messages),

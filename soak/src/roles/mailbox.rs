@@ -1,6 +1,7 @@
 //! Both ends of a mailbox send, singly and in batches, and expect exactly the next message.
 
 use std::array;
+use std::ops::DerefMut;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bluebell::connect::{Disconnected, Endpoint};
@@ -12,10 +13,11 @@ use crate::ledger::{Plan, SLOTS, Side};
 
 const LONGEST_BATCH: usize = 48;
 
-pub type Typed<'w> = Exchange<Mailbox<'w, [u64; 4]>>;
+pub type Words = [u64; 4];
+pub type Typed<'w> = Exchange<Mailbox<'w, Words>>;
 pub type Bytes<'w> = Exchange<Records<'w>>;
 
-pub trait Carrier<'w>: Endpoint<'w> {
+pub trait Carrier<'w> {
     /// Sends up to `count` of the next messages.
     fn send_next(&mut self, side: &Side<'w>, count: usize) -> Result<usize, MailboxError>;
 
@@ -23,10 +25,16 @@ pub trait Carrier<'w>: Endpoint<'w> {
     fn check_next(&mut self, side: &Side<'w>) -> Result<Option<bool>, MailboxError>;
 
     fn describe(&self) -> (Arrival, MailboxStats);
+
+    fn endpoint(&mut self) -> impl DerefMut<Target: Endpoint<'w>>;
 }
 
-fn words(mut message: Rng) -> [u64; 4] {
+fn words(mut message: Rng) -> Words {
     array::from_fn(|_| message.u64(..))
+}
+
+pub fn is_next(side: &Side, message: Words) -> bool {
+    message == words(side.theirs(side.account.received))
 }
 
 fn batch<T: Copy + Default>(
@@ -41,7 +49,7 @@ fn batch<T: Copy + Default>(
     batch
 }
 
-impl<'w> Carrier<'w> for Mailbox<'w, [u64; 4]> {
+impl<'w> Carrier<'w> for Mailbox<'w, Words> {
     fn send_next(&mut self, side: &Side<'w>, count: usize) -> Result<usize, MailboxError> {
         match &batch(side, count, words)[..count] {
             [only] => self.try_send(only).map(|()| 1),
@@ -50,11 +58,15 @@ impl<'w> Carrier<'w> for Mailbox<'w, [u64; 4]> {
     }
 
     fn check_next(&mut self, side: &Side<'w>) -> Result<Option<bool>, MailboxError> {
-        Ok(self.try_recv()?.map(|message| message == words(side.theirs(side.account.received))))
+        Ok(self.try_recv()?.map(|message| is_next(side, message)))
     }
 
     fn describe(&self) -> (Arrival, MailboxStats) {
         (self.arrival(), self.stats())
+    }
+
+    fn endpoint(&mut self) -> impl DerefMut<Target: Endpoint<'w>> {
+        self
     }
 }
 
@@ -74,6 +86,10 @@ impl<'w> Carrier<'w> for Records<'w> {
 
     fn describe(&self) -> (Arrival, MailboxStats) {
         (self.arrival(), self.stats())
+    }
+
+    fn endpoint(&mut self) -> impl DerefMut<Target: Endpoint<'w>> {
+        self
     }
 }
 
@@ -117,11 +133,11 @@ impl<'w, M: Carrier<'w>> Exchange<M> {
         }
         match side.plan() {
             Plan::Abort => {
-                self.0.abort();
+                self.0.endpoint().abort();
                 return Ok(false);
             }
             Plan::GoOn if !side.account.saw_close => self.send(side),
-            _ => return Ok(!(self.0.poll_close()? && side.account.saw_close)),
+            _ => return Ok(!(self.0.endpoint().poll_close()? && side.account.saw_close)),
         }
         Ok(true)
     }

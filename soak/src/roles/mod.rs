@@ -1,10 +1,13 @@
 //! What the ends of each kind of connection send, and how they check what they receive.
 
+mod fan_in;
 mod mailbox;
 mod rpc;
 mod snapshot;
+mod stream;
 
-pub use mailbox::{Bytes, Typed};
+pub use fan_in::{Hub, Seat};
+pub use mailbox::{Bytes, Exchange, Typed};
 pub use rpc::{Answerer, CALLS, Caller};
 pub use snapshot::{Reader, Writer, publisher};
 

@@ -40,13 +40,6 @@ impl SimulatorBuilder {
         self
     }
 
-    /// Whether a wrong doorbell fails its queue pair, which is the default. Otherwise it is only
-    /// a finding, and a stepped card executes a BlueFlame copy or the ring by its seed.
-    pub fn strict(mut self, strict: bool) -> Self {
-        self.config.strict = strict;
-        self
-    }
-
     /// What the cards of [`Simulator::device`] are like.
     pub fn cards(mut self, cards: CardOptions) -> Self {
         self.cards = cards;

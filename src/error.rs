@@ -79,7 +79,7 @@ pub enum Error {
         bytes: usize,
     },
     /// A call into rdma-core or the kernel failed.
-    #[error("{call} failed: {}", Errno(*errno))]
+    #[error("{call} failed: {}", Errno::of(call, *errno))]
     #[non_exhaustive]
     Call {
         /// The call.
@@ -162,12 +162,33 @@ impl Error {
     }
 }
 
-/// An `errno` with its usual cause in a verbs call, and the remedy where there is one.
-struct Errno(i32);
+/// An `errno` with its usual cause, and the remedy where there is one.
+enum Errno {
+    Verbs(i32),
+    /// Of a plain system call, in which the device has no part.
+    Kernel(i32),
+}
+
+impl Errno {
+    fn of(call: &str, errno: i32) -> Self {
+        let is_verbs = call.starts_with("ibv_") || call.starts_with("mlx5dv_");
+        if is_verbs { Self::Verbs(errno) } else { Self::Kernel(errno) }
+    }
+}
 
 impl fmt::Display for Errno {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let text = match self.0 {
+        let (Self::Verbs(errno) | Self::Kernel(errno)) = *self;
+        let is_kernel = matches!(self, Self::Kernel(_));
+        let text = match errno {
+            libc::EMFILE | libc::ENFILE => "too many open files; raise `ulimit -n`",
+            libc::EPERM | libc::EACCES | libc::ENOSYS if is_kernel => {
+                "the kernel lacks or forbids the call; in a container, check its seccomp profile"
+            }
+            libc::ENOMEM | libc::EAGAIN | libc::ENOSPC if is_kernel => {
+                "the host is out of resources"
+            }
+            _ if is_kernel => return write!(f, "errno {errno}"),
             libc::EPERM | libc::EACCES => {
                 "permission denied; check the rights on /dev/infiniband/uverbs*"
             }
@@ -179,16 +200,15 @@ impl fmt::Display for Errno {
             libc::EFAULT => "the memory is not mapped, or not writable",
             libc::EBUSY => "the object is still in use",
             libc::EINVAL => "the device rejected an argument",
-            libc::EMFILE | libc::ENFILE => "too many open files; raise `ulimit -n`",
             libc::EOPNOTSUPP | libc::ENOSYS | libc::EPROTONOSUPPORT => {
                 "the device or its driver does not support it"
             }
             libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH => {
                 "the peer's address did not resolve; check the route to it and the choice of GID"
             }
-            errno => return write!(f, "errno {errno}"),
+            _ => return write!(f, "errno {errno}"),
         };
-        write!(f, "{text} (errno {})", self.0)
+        write!(f, "{text} (errno {errno})")
     }
 }
 
@@ -234,7 +254,7 @@ pub enum PostError {
     #[error("the memory belongs to another domain")]
     WrongDomain,
     /// The verbs provider refused work that the library had found valid.
-    #[error("the provider refused the work: {}", Errno(*.0))]
+    #[error("the provider refused the work: {}", Errno::Verbs(*.0))]
     Provider(i32),
 }
 
@@ -259,5 +279,24 @@ impl<P> From<Rejected<P>> for PostError {
 impl<P, E: Into<Error>> From<Rejected<P, E>> for Error {
     fn from(rejected: Rejected<P, E>) -> Self {
         rejected.error.into()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use alloc::string::ToString;
+
+    use super::*;
+
+    #[test]
+    fn only_a_verbs_call_is_blamed_on_the_device() {
+        let text = |call, errno| Error::Call { call, errno }.to_string();
+        assert!(text("ibv_open_device", libc::EPERM).contains("/dev/infiniband"));
+        assert!(text("mlx5dv_create_qp", libc::EINVAL).contains("the device rejected"));
+        assert!(text("mbind", libc::EPERM).contains("seccomp"));
+        for errno in 1..=libc::EHWPOISON {
+            let text = text("mbind", errno);
+            assert!(!text.contains("dev") && !text.contains("peer"), "{text}");
+        }
     }
 }

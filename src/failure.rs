@@ -160,3 +160,22 @@ impl fmt::Display for Failure {
 }
 
 impl core::error::Error for Failure {}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    #[test]
+    fn each_code_is_given_only_if_the_device_reported_it() {
+        let codes = |it: Failure| {
+            (it.syndrome(), it.hardware_syndrome(), it.verbs_status(), it.vendor_syndrome())
+        };
+        let mut cqe = ErrorCqe::new_zeroed();
+        (cqe.syndrome, cqe.hardware_syndrome, cqe.vendor_syndrome) = (Syndrome(0x13), 7, 0x88);
+        assert_eq!(codes(Failure::from_cqe(&cqe)), (Some(0x13), Some(7), None, Some(0x88)));
+        assert_eq!(codes(Failure::from_verbs(10, 0x88)), (None, None, Some(10), Some(0x88)));
+        assert_eq!(codes(Failure::new(Cause::Aborted)), (None, None, None, None));
+    }
+}

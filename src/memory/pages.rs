@@ -157,3 +157,25 @@ impl Drop for Pages {
         unsafe { libc::munmap(self.memory.as_ptr().cast(), self.memory.len()) };
     }
 }
+
+/// A host's kernel may have no NUMA, or its container may forbid `mbind`.
+#[cfg(test)]
+mod rxe {
+    use std::{format, fs};
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the rxe rig"]
+    fn pages_near_the_device_are_bound_to_its_node() {
+        let new = |near, node| Pages::new(10_000, MemoryOptions::new().near_device(near), node);
+        let is_bound = |pages: Pages| {
+            let line = format!("{:x} bind:0 ", pages.memory.addr());
+            fs::read_to_string("/proc/self/numa_maps").unwrap().contains(&line)
+        };
+        let pages = [new(true, Some(0)), new(false, Some(0)), new(true, None)];
+        assert_eq!(pages.map(|pages| is_bound(pages.unwrap())), [true, false, false]);
+        let error = new(true, Some(64)).unwrap_err();
+        assert_eq!(error, Error::Call { call: "mbind", errno: libc::EINVAL });
+    }
+}

@@ -11,6 +11,7 @@ mod queue_failures;
 mod queue_limits;
 mod queue_operations;
 mod queue_sharing;
+mod raw;
 mod rig;
 mod rpc;
 mod snapshot;

@@ -140,9 +140,12 @@ fn memory_options_give_working_memory_or_say_what_is_missing() {
     let (mut queue, _peer) = connect(&near, &far, &QueueOptions::new());
     let new = MemoryOptions::new;
     for options in [new().near_device(true), new().relaxed_ordering(true), new().huge_pages(true)] {
-        match far.domain.region_with(5, Access::REMOTE_WRITE, options) {
-            Ok(region) => {
-                queue.post(op::write(Inline(b"hello"), region.remote()).signaled(1)).unwrap();
+        let region = far.domain.region_with(5, Access::REMOTE_WRITE, options);
+        match region.and_then(|region| Ok((region, near.domain.pool_with(1, 5, options)?))) {
+            Ok((region, mut pool)) => {
+                let mut buffer = pool.take().unwrap();
+                buffer.copy_from_slice(b"hello");
+                queue.post(op::write(buffer, region.remote()).signaled(1)).unwrap();
                 completed(&mut queue, 1);
                 assert_eq!(contents(&region), b"hello");
             }

@@ -8,6 +8,10 @@ use bluebell::{
 mod patience;
 pub use patience::{PATIENCE, wait};
 
+pub fn name() -> String {
+    std::env::var("BLUEBELL_RIG").unwrap_or_else(|_| "sim".into())
+}
+
 /// The devices of a connection's two ends.
 pub fn devices() -> (Device, Device) {
     use DataPath::{Direct, Verbs};
@@ -19,7 +23,7 @@ pub fn devices() -> (Device, Device) {
         };
         options.open().unwrap_or_else(|error| panic!("this rig cannot run: {error}"))
     };
-    match std::env::var("BLUEBELL_RIG").as_deref().unwrap_or("sim") {
+    match name().as_str() {
         "sim" => simulated(),
         "libmlx5-direct" | "hardware" => (open(Direct), open(Direct)),
         "libmlx5-verbs" | "rxe" => (open(Verbs), open(Verbs)),

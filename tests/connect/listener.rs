@@ -336,3 +336,18 @@ fn all_the_addresses_of_a_name_are_called_within_one_timeout() {
         assert!(server.accept().is_ok(), "{server:?} was not called");
     }
 }
+
+/// A host may have no IPv6, and a guest has.
+mod rxe {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the rxe rig"]
+    fn an_ipv6_listener_serves_ipv6_and_leaves_its_ipv4_port_alone() {
+        let (site, options) = (Site::new(), ConnectOptions::new());
+        site.visit(&mut Listener::bind(&site.worker, "[::1]:0").unwrap(), &options).unwrap();
+        let everywhere = Server::bind(&site.worker, "[::]:0").unwrap();
+        let refusal = TcpStream::connect(("127.0.0.1", everywhere.local_addr().port()));
+        assert_eq!(refusal.unwrap_err().kind(), ErrorKind::ConnectionRefused);
+    }
+}

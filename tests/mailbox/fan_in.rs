@@ -121,6 +121,21 @@ fn a_reply_that_takes_in_an_announcement_does_not_hide_its_message() {
 }
 
 #[test]
+fn a_wait_for_records_ends_with_the_next_one_or_at_its_deadline() {
+    let hosts = Hosts::new();
+    let mut server = FanIn::new(&hosts.far);
+    for &arrival in Arrival::ALL {
+        let (mut client, seat) = hosts.pair::<Records>(&MailboxOptions::new().arrival(arrival));
+        let (peer, deadline) = (server.insert(seat), hosts.far.now() + Duration::from_millis(1));
+        assert_eq!(server.recv(deadline), Ok(None));
+        assert!(hosts.far.now() >= deadline);
+        client.try_send(b"in flight").unwrap();
+        assert_eq!(server.recv(hosts.deadline()), Ok(Some((peer, &b"in flight"[..]))));
+        server.remove(peer);
+    }
+}
+
+#[test]
 fn events_about_others_are_kept_for_the_caller() {
     let hosts = Hosts::new();
     let mut server = FanIn::<Records>::new(&hosts.far);

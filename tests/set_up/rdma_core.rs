@@ -77,6 +77,18 @@ fn an_mlx5_gets_the_direct_path_unless_the_caller_asks_for_verbs() {
 
 #[test]
 #[ignore = "needs rdma-core"]
+fn a_device_is_found_by_name_and_a_wrong_name_gets_the_list() {
+    simulated("", "", || {
+        let open = |name| Device::options().name(name).open();
+        assert_eq!(open("mlx5_0").unwrap().info().name, "mlx5_0");
+        let error = open("mlx5_1").unwrap_err();
+        assert!(matches!(error, Error::NoSuchDevice { .. }), "{error:?}");
+        assert!(["mlx5_0", "mlx5_1"].iter().all(|name| error.to_string().contains(name)));
+    });
+}
+
+#[test]
+#[ignore = "needs rdma-core"]
 fn blueflame_is_used_where_libmlx5_would_use_it() {
     for (options, settings, blueflamed) in [
         ("", "", 2),

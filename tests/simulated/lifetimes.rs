@@ -1,7 +1,7 @@
 //! Nothing leaks, and nothing is reused while the card can still reach it.
 
 use crate::support::{Net, contents};
-use bluebell::sim::{Card, CardOptions, Grain, Objects, Sabotage, Simulator};
+use bluebell::sim::{Card, CardOptions, Chaos, Grain, Objects, Sabotage, Simulator};
 use bluebell::{Access, Cause, Completion, Error, Inline, QueueOptions, op};
 
 /// Makes one of everything, and uses it.
@@ -196,4 +196,13 @@ fn pages_that_cannot_be_registered_in_part_are_registered_whole() {
     let (mut a, _b) = net.pair();
     a.post(op::write(Inline(b"hello"), region.remote()).signaled(0)).unwrap();
     assert_eq!((net.outcome(&mut a), contents(&region)), (Ok(()), b"hello".to_vec()));
+}
+
+#[test]
+fn a_dropped_regions_key_comes_back_at_once_only_on_a_card_that_reuses_keys() {
+    for reuses in [true, false] {
+        let net = Net::new(0, Chaos::empty(), &CardOptions::new().reuse_keys(reuses));
+        let [first, second] = [(); 2].map(|()| net.a.region(8, 0).remote().key());
+        assert_eq!(first == second, reuses);
+    }
 }

@@ -108,6 +108,25 @@ fn a_typed_payload_of_the_wrong_length_fails_only_its_call() {
 }
 
 #[test]
+fn a_typed_item_of_the_wrong_length_cancels_only_its_stream() {
+    let worker = worker();
+    let (client, mut forger) = pair(&worker);
+    let stream = client.stream(StreamMethod::<(), u64>::new(3), &(), LONG).unwrap();
+    for (value, item) in (0..).zip([&[0; 8][..], &[0; 7], &[0; 8]]) {
+        forger.send(FIRST_TAG, Label { value, ..Label::of(kind::ITEM) }, item);
+    }
+    assert!(stream.eq([Ok(0), Err(RpcError::WrongType)]));
+    client.poll().unwrap();
+    let mut kinds = core::iter::repeat_with(|| Label::unpack(forger.receive().0.label).kind);
+    assert!(kinds.any(|kind| kind == kind::CANCEL));
+
+    forger.send(FIRST_TAG, Label { value: 3, ..Label::of(kind::END) }, &[]);
+    let calls = [(); 4].map(|()| until(&worker, || client.call(NUMBER, &0, LONG).ok()));
+    assert_eq!((client.stats().calls_failed, client.poll()), (1, Ok(())));
+    drop(calls);
+}
+
+#[test]
 fn each_malformed_message_ends_its_own_connection_and_no_other() {
     let request = Label::unpack(BYTES.label());
     let flagged = |label, flags| Label { flags, ..label };

@@ -97,3 +97,20 @@ fn dropping_a_stream_stops_its_sender_and_discards_the_rest() {
     assert_eq!((client.stats().stale_cancelled, client.stats().bytes_pulled), (4, 0));
     assert_eq!(server.stats().bytes_released, server.stats().bytes_exposed);
 }
+
+#[test]
+fn a_consumer_that_stays_behind_gets_every_item_whole() {
+    let hosts = Hosts::new();
+    let (client, mut server) = hosts.pair(&small_window());
+    let mut stream = client.stream(FEED, &(), LONG).unwrap();
+    let mut responder = next_feed(&mut server);
+    // Its queue of items never empties, and so wraps in the middle of some.
+    let item = |n: usize| pattern(n, 90 + n % 7);
+    for n in 0..100 {
+        responder.send(&item(n), LONG).unwrap();
+        assert_alive(&client, &mut server);
+        if let Some(oldest) = n.checked_sub(3) {
+            assert_eq!(stream.next(), Some(Ok(item(oldest))));
+        }
+    }
+}

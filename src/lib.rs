@@ -69,7 +69,6 @@ pub mod bulk;
 pub mod connect;
 pub mod layout;
 pub mod mailbox;
-pub mod route;
 pub mod rpc;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -78,8 +77,6 @@ pub mod stats;
 
 mod deadline;
 mod device;
-mod error;
-mod failure;
 #[cfg(test)]
 mod fixtures;
 #[cfg(any(test, doctest))]
@@ -89,21 +86,18 @@ mod os;
 mod provider;
 mod queue;
 mod raw;
-mod time;
+mod types;
 mod worker;
 
 pub use deadline::Deadline;
-pub use device::{
-    DataPath, Device, DeviceInfo, DeviceOptions, Gid, GidEntry, GidType, LinkLayer, Mtu, PortInfo,
-    PortState,
-};
-pub use error::{Error, PostError, Rejected};
-pub use failure::{Cause, Failure};
-pub use memory::{Access, Buffer, Buffers, Domain, MemoryOptions, Pool, Region, RemoteSpan, Span};
-pub use provider::Placement;
+pub use device::{Device, DeviceOptions, route};
+pub use memory::{Buffer, Buffers, Domain, MemoryOptions, Pool, Region, RemoteSpan, Span};
 pub use queue::{
     Batch, Completion, CompletionQueue, Doorbell, Inline, QueueLimits, QueueOptions, QueuePair,
     QueueStats, Received, SharedReceiveQueue, Source, Target, Ticket, op,
 };
-pub use time::{Clock, Instant};
+pub use types::{
+    Access, Cause, Clock, DataPath, DeviceInfo, Error, Failure, Gid, GidEntry, GidType, Instant,
+    LinkLayer, Mtu, Placement, PortInfo, PortState, PostError, Rejected,
+};
 pub use worker::{Event, Worker};

@@ -7,7 +7,7 @@
 use super::message::{Transcript, abridged, printable};
 use super::{ConnectError, Disconnected, Endpoint, Link};
 use crate::Instant;
-use crate::worker::descriptor;
+use crate::os::descriptor;
 use alloc::string::ToString;
 use bluebell_layouts::Layout;
 use bluebell_layouts::handshake::{ControlKey, Ready, TAG_LEN, refusal};

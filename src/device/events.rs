@@ -1,7 +1,7 @@
 //! A device's asynchronous events, which one descriptor gives and every worker has to hear.
 
+use crate::os::descriptor::Bell;
 use crate::provider::AsyncEvent;
-use crate::worker::descriptor::Bell;
 use crate::{Device, Error};
 use alloc::collections::VecDeque;
 use alloc::sync::{Arc, Weak};

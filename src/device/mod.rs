@@ -1,15 +1,14 @@
 //! Devices: finding one, opening it, and asking about it.
 
 mod events;
-mod info;
 mod object;
+pub mod route;
 
 pub(crate) use events::Inbox;
-pub use info::{DataPath, DeviceInfo, Gid, GidEntry, GidType, LinkLayer, Mtu, PortInfo, PortState};
 pub(crate) use object::Object;
 
-use crate::Error;
 use crate::provider::{Provider, rdma_core};
+use crate::{DataPath, DeviceInfo, Error, GidEntry, PortInfo, PortState};
 use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::sync::Arc;

@@ -5,7 +5,6 @@
 //! while work uses it. No address is ever a region's while a [`Span`] of it can be posted and then a
 //! buffer's; that is why spans can be `Copy` and carry no lifetime.
 
-mod access;
 mod buffer;
 mod domain;
 mod pages;
@@ -15,7 +14,6 @@ mod registered;
 mod span;
 mod span_bytes;
 
-pub use access::Access;
 pub use buffer::{Buffer, Buffers};
 pub(crate) use buffer::{BufferChain, BufferQueue};
 pub use domain::Domain;

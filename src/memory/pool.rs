@@ -4,8 +4,8 @@
 use super::buffer::{Header, Link};
 use super::pages::{MemoryOptions, Pages};
 use super::registered::{Backing, Registered};
-use super::{Access, Buffer, Domain, Span};
-use crate::{Error, Rejected};
+use super::{Buffer, Domain, Span};
+use crate::{Access, Error, Rejected};
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;

@@ -3,9 +3,9 @@
 
 use super::pages::{MemoryOptions, Pages};
 use super::registered::{Backing, Registered};
-use super::{Access, Domain, RemoteSpan, Span};
+use super::{Domain, RemoteSpan, Span};
 use crate::provider::Handle;
-use crate::{Error, PostError, Rejected};
+use crate::{Access, Error, PostError, Rejected};
 use alloc::vec::Vec;
 use core::fmt;
 use core::ptr::NonNull;

@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use super::pages::{MemoryOptions, Pages};
-use super::{Access, Domain, Span};
+use super::{Domain, Span};
 use crate::device::Object;
 use crate::provider::Handle;
-use crate::{Error, Rejected};
+use crate::{Access, Error, Rejected};
 use alloc::vec::Vec;
 use bluebell_mlx5::Be32;
 use core::mem;

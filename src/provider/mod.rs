@@ -6,7 +6,7 @@
 
 pub(crate) mod rdma_core;
 
-use crate::{Access, Clock, DataPath, DeviceInfo, Error, Gid, GidEntry, Mtu, PortInfo};
+use crate::{Access, Clock, DataPath, DeviceInfo, Error, Gid, GidEntry, Mtu, Placement, PortInfo};
 use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -134,18 +134,6 @@ pub(crate) struct GlobalRoute {
     pub traffic_class: u8,
     pub flow_label: u32,
     pub hop_limit: u8,
-}
-
-/// The order in which a device promises to place the bytes of one incoming WRITE.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
-pub enum Placement {
-    /// No promise.
-    Unordered,
-    /// Ascending within each aligned block of 128 bytes; the blocks in any order.
-    Within128Bytes,
-    /// Ascending throughout.
-    WholeMessage,
 }
 
 /// An asynchronous event, already acknowledged.

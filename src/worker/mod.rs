@@ -3,7 +3,6 @@
 
 #[cfg(feature = "std")]
 mod alarm;
-pub(crate) mod descriptor;
 mod schedule;
 mod sleep;
 mod timers;
@@ -84,7 +83,7 @@ impl Device {
     pub fn worker(&self) -> Result<Worker, Error> {
         Worker::new(
             self,
-            self.provider().clock().unwrap_or_else(|| Box::new(crate::time::system_clock())),
+            self.provider().clock().unwrap_or_else(|| Box::new(crate::os::system_clock())),
         )
     }
 

@@ -1,7 +1,7 @@
 //! Sleeping on one descriptor, with no lost wake-up.
 
-use super::descriptor::{self, Countdown, Epoll};
 use crate::device::Inbox;
+use crate::os::descriptor::{self, Countdown, Epoll};
 use crate::provider::AsyncEvent;
 use crate::queue::Home;
 use crate::{Deadline, Error, Event, Instant, RemoteSpan, Worker};

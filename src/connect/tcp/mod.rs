@@ -9,7 +9,7 @@ pub(super) use dialer::connect;
 pub use listener::Listener;
 
 use super::ConnectError;
-use crate::worker::descriptor;
+use crate::os::descriptor;
 use crate::{Instant, Worker};
 use alloc::format;
 use alloc::string::ToString;

@@ -17,10 +17,10 @@ mod tests;
 pub(crate) use open::{list, open};
 
 use super::{
-    AsyncEvent, CreatedQueuePair, Description, Handle, Kind, Placement, Provider, Queue,
-    QueuePairRequest, Registration, Route,
+    AsyncEvent, CreatedQueuePair, Description, Handle, Kind, Provider, Queue, QueuePairRequest,
+    Registration, Route,
 };
-use crate::{Access, Error, GidEntry, PortInfo};
+use crate::{Access, Error, GidEntry, Placement, PortInfo};
 use alloc::vec::Vec;
 use bluebell_mlx5::{CompletionRing, SharedReceiveRing};
 use bluebell_sys as sys;

@@ -2,8 +2,8 @@
 
 use super::call::{created, pinned, saturate, succeeded};
 use super::{ENTRY_BYTES, RdmaCore, adopt, environment};
-use crate::Error;
-use crate::provider::{CreatedQueuePair, Handle, Kind, Placement, QueuePairRequest, Route};
+use crate::provider::{CreatedQueuePair, Handle, Kind, QueuePairRequest, Route};
+use crate::{Error, Placement};
 use bluebell_sys as sys;
 use core::ffi::c_int;
 use core::ptr::{self, NonNull};

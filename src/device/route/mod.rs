@@ -2,23 +2,18 @@
 //!
 //! The defaults need no help on most hosts. [`RouteOptions`] overrides each of them.
 
-mod address;
-mod error;
 mod options;
 mod select;
 #[cfg(test)]
 mod tests;
 
-pub use address::Address;
-pub use error::RouteError;
+pub(crate) use crate::os::random;
+pub use crate::types::{Address, RouteError, Source};
 pub use options::RouteOptions;
-pub use select::Source;
 
 use crate::provider::{GlobalRoute, Route};
+use crate::types::MAX_NUMBER;
 use crate::{Device, DeviceInfo, Error, Gid, GidType};
-
-/// Queue pair numbers and packet sequence numbers have 24 bits.
-const MAX_NUMBER: u32 = 0xff_ffff;
 
 /// This end of a route, settled when its queue pair is created.
 ///
@@ -105,14 +100,4 @@ impl Local {
 /// (mlx5 `qp.c`, `log_sra_max`). Any other depth could go up at this end and down at the peer's.
 fn round_down(depth: u8) -> u8 {
     depth.checked_ilog2().map_or(0, |log| 1 << log)
-}
-
-/// Bytes from the operating system's generator.
-pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| Error::Call {
-        call: "getrandom",
-        errno: error.raw_os_error().unwrap_or(libc::ENOSYS),
-    })?;
-    Ok(bytes)
 }

@@ -1,29 +1,11 @@
 //! The choice of a port and a GID.
 
-use super::{RouteError, RouteOptions};
+use super::{RouteError, RouteOptions, Source};
 use crate::{Device, Error, Gid, GidEntry, GidType, PortInfo, PortState};
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
-use core::fmt;
 use core::net::IpAddr;
-
-/// A port, and the entry of its GID table that packets are sent from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Source {
-    /// The port.
-    pub port: PortInfo,
-    /// The entry.
-    pub gid: GidEntry,
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let GidEntry { index, gid, gid_type: kind } = self.gid;
-        write!(f, "{gid} ({kind}, port {}, index {index})", self.port.number)
-    }
-}
 
 impl RouteOptions {
     /// The port and GID that a queue pair with these options would get now.

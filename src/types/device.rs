@@ -59,6 +59,18 @@ pub struct DeviceInfo {
     pub atomics: bool,
 }
 
+/// The order in which a device promises to place the bytes of one incoming WRITE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Placement {
+    /// No promise.
+    Unordered,
+    /// Ascending within each aligned block of 128 bytes; the blocks in any order.
+    Within128Bytes,
+    /// Ascending throughout.
+    WholeMessage,
+}
+
 /// A port's state and addressing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

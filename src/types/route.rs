@@ -1,10 +1,27 @@
-//! Why no route was found.
+//! Where a route starts, and why none was found.
 
-use super::{Address, Source};
+use super::Address;
 use crate::{GidEntry, PortInfo};
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
+
+/// A port, and the entry of its GID table that packets are sent from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Source {
+    /// The port.
+    pub port: PortInfo,
+    /// The entry.
+    pub gid: GidEntry,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let GidEntry { index, gid, gid_type: kind } = self.gid;
+        write!(f, "{gid} ({kind}, port {}, index {index})", self.port.number)
+    }
+}
 
 /// Why no port, GID or path was found for a queue pair.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -1,8 +1,10 @@
 //! What one end tells the other.
 
-use super::MAX_NUMBER;
 use crate::{Error, Gid, GidEntry, GidType, Mtu};
 use core::fmt;
+
+/// Queue pair numbers and packet sequence numbers have 24 bits.
+pub(crate) const MAX_NUMBER: u32 = 0xff_ffff;
 
 /// How to reach a queue pair. It holds no memory key.
 ///
@@ -98,7 +100,7 @@ impl Address {
         self.read_depth
     }
 
-    pub(super) fn validate(&self) -> Result<(), Error> {
+    pub(crate) fn validate(&self) -> Result<(), Error> {
         // Numbers 0 and 1 are the management queue pairs, and the highest means multicast.
         let last = MAX_NUMBER as usize;
         Error::check_range("the peer's queue pair number", self.qpn as usize, 2..=last - 1)?;
@@ -117,7 +119,7 @@ impl Address {
     }
 
     /// Whether packets sent from `source` are of the kind that this end listens for.
-    pub(super) fn is_reachable_from(&self, source: &GidEntry) -> bool {
+    pub(crate) fn is_reachable_from(&self, source: &GidEntry) -> bool {
         let same_family = self.gid.ip().is_ipv4() == source.gid.ip().is_ipv4();
         self.gid_type == source.gid_type && (self.gid_type == GidType::InfiniBand || same_family)
     }

@@ -122,7 +122,7 @@ pub enum Error {
     },
     /// No port, GID or path was found for a queue pair.
     #[error(transparent)]
-    Route(#[from] crate::route::RouteError),
+    Route(#[from] super::RouteError),
     /// Work was refused.
     #[error(transparent)]
     Refused(#[from] PostError),

@@ -26,26 +26,26 @@ impl Drop for Owned {
 
 /// Readable while any descriptor that was added to it is.
 #[derive(Debug)]
-pub(super) struct Epoll(Owned);
+pub(crate) struct Epoll(Owned);
 
 impl Epoll {
-    pub(super) fn new() -> Result<Self, Error> {
+    pub(crate) fn new() -> Result<Self, Error> {
         // SAFETY: the call takes no pointer.
         Owned::new("epoll_create1", unsafe { libc::epoll_create1(libc::EPOLL_CLOEXEC) }).map(Self)
     }
 
-    pub(super) fn raw(&self) -> c_int {
+    pub(crate) fn raw(&self) -> c_int {
         self.0.0
     }
 
     /// Reports `key` for as long as the descriptor is readable.
-    pub(super) fn add(&self, descriptor: c_int, key: u64) -> Result<(), Error> {
+    pub(crate) fn add(&self, descriptor: c_int, key: u64) -> Result<(), Error> {
         self.control(descriptor, libc::EPOLLIN, key)
     }
 
     /// Reports `key` once each time that input arrives. Closing the descriptor removes it.
     #[cfg(feature = "std")]
-    pub(super) fn add_edges(&self, descriptor: c_int, key: u64) -> Result<(), Error> {
+    pub(crate) fn add_edges(&self, descriptor: c_int, key: u64) -> Result<(), Error> {
         self.control(descriptor, libc::EPOLLIN | libc::EPOLLET, key)
     }
 
@@ -59,7 +59,7 @@ impl Epoll {
     }
 
     /// Visits the key of each descriptor that is ready, without waiting.
-    pub(super) fn for_each_ready(&self, mut visit: impl FnMut(u64)) {
+    pub(crate) fn for_each_ready(&self, mut visit: impl FnMut(u64)) {
         const BATCH: usize = 32;
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; BATCH];
         // Whatever a flood leaves over keeps the descriptor readable.
@@ -104,21 +104,21 @@ impl Bell {
 
 /// Readable from when its time is up until it is set again.
 #[derive(Debug)]
-pub(super) struct Countdown(Owned);
+pub(crate) struct Countdown(Owned);
 
 impl Countdown {
-    pub(super) fn new() -> Result<Self, Error> {
+    pub(crate) fn new() -> Result<Self, Error> {
         let flags = libc::TFD_CLOEXEC | libc::TFD_NONBLOCK;
         // SAFETY: the call takes no pointer.
         let result = unsafe { libc::timerfd_create(libc::CLOCK_MONOTONIC, flags) };
         Owned::new("timerfd_create", result).map(Self)
     }
 
-    pub(super) fn raw(&self) -> c_int {
+    pub(crate) fn raw(&self) -> c_int {
         self.0.0
     }
 
-    pub(super) fn set(&self, left: Option<Duration>) {
+    pub(crate) fn set(&self, left: Option<Duration>) {
         // Zero stops the timer.
         let left = left.map_or(Duration::ZERO, |left| left.max(Duration::from_nanos(1)));
         let setting =

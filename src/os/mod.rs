@@ -1,6 +1,15 @@
 //! The few things that the core asks of the operating system outside rdma-core.
 #![allow(unsafe_code)]
 
+#[cfg(feature = "std")]
+mod clock;
+pub(crate) mod descriptor;
+
+#[cfg(feature = "std")]
+pub(crate) use clock::system_clock;
+
+use crate::Error;
+
 pub(crate) fn process_id() -> libc::pid_t {
     // SAFETY: `getpid` has no preconditions.
     unsafe { libc::getpid() }
@@ -18,6 +27,16 @@ pub(crate) fn page_size() -> usize {
 }
 
 /// The error of a call that has just failed and set `errno`.
-pub(crate) fn failed(call: &'static str) -> crate::Error {
-    crate::Error::Call { call, errno: errno() }
+pub(crate) fn failed(call: &'static str) -> Error {
+    Error::Call { call, errno: errno() }
+}
+
+/// Bytes from the operating system's generator.
+pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).map_err(|error| Error::Call {
+        call: "getrandom",
+        errno: error.raw_os_error().unwrap_or(libc::ENOSYS),
+    })?;
+    Ok(bytes)
 }

@@ -1,4 +1,4 @@
-//! `cargo xtask fuzz`: the targets in `fuzz/` under libFuzzer, one after another.
+//! `cargo xtask fuzz`: the targets in `tests/fuzz/` under libFuzzer, one after another.
 
 use std::fs;
 use std::path::{Path, PathBuf};

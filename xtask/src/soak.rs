@@ -1,4 +1,4 @@
-//! `cargo xtask soak`: the program in `soak/`, in a release build.
+//! `cargo xtask soak`: the program in `tests/soak/`, in a release build.
 
 use anyhow::Result;
 

@@ -1,4 +1,4 @@
-//! `cargo xtask api`: the public API against its record in `api/`.
+//! `cargo xtask api`: the public API against its record in `tests/api/`.
 
 mod listing;
 mod rustdoc;
@@ -27,7 +27,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut complaints = Vec::new();
     for name in PROMISED {
         let Listing { lines, faults } = Listing::of(name, &crates)?;
-        let file = format!("api/{}.txt", name.replace('_', "-"));
+        let file = format!("tests/api/{}.txt", name.replace('_', "-"));
         let path = workspace::root().join(&file);
         if args.record {
             fs::write(&path, lines.iter().map(|line| format!("{line}\n")).collect::<String>())?;
@@ -42,7 +42,7 @@ pub fn run(args: Args) -> Result<()> {
         println!("{name} has {} public items and implementations.", lines.len());
     }
     ensure!(complaints.is_empty(), "the public API is not as promised.\n{}", complaints.join("\n"));
-    println!("They agree with api/.");
+    println!("They agree with tests/api/.");
     Ok(())
 }
 

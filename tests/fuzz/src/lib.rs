@@ -10,7 +10,7 @@ mod handshake;
 mod input;
 mod mailbox;
 #[allow(dead_code, reason = "the tool uses the rest")]
-#[path = "../../src/bin/bluebell/output.rs"]
+#[path = "../../../src/bin/bluebell/output.rs"]
 mod output;
 mod ring;
 mod rpc;

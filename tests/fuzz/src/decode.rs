@@ -3,23 +3,23 @@
 //! An entry is whole and prints no control character. A WQE's hex decodes to itself. What is found
 //! does not depend on how the reads were cut, and nothing before it can hide a whole dump.
 
-#[path = "../../src/bin/bluebell/decode/assembler.rs"]
+#[path = "../../../src/bin/bluebell/decode/assembler.rs"]
 mod assembler;
-#[path = "../../src/bin/bluebell/decode/dump.rs"]
+#[path = "../../../src/bin/bluebell/decode/dump.rs"]
 mod dump;
-#[path = "../../src/bin/bluebell/decode/header.rs"]
+#[path = "../../../src/bin/bluebell/decode/header.rs"]
 mod header;
-#[path = "../../src/bin/bluebell/decode/lines.rs"]
+#[path = "../../../src/bin/bluebell/decode/lines.rs"]
 mod lines;
-#[path = "../../src/bin/bluebell/decode/render.rs"]
+#[path = "../../../src/bin/bluebell/decode/render.rs"]
 mod render;
-#[path = "../../src/bin/bluebell/decode/ring.rs"]
+#[path = "../../../src/bin/bluebell/decode/ring.rs"]
 mod ring;
-#[path = "../../src/bin/bluebell/decode/row.rs"]
+#[path = "../../../src/bin/bluebell/decode/row.rs"]
 mod row;
-#[path = "../../src/bin/bluebell/decode/scanner.rs"]
+#[path = "../../../src/bin/bluebell/decode/scanner.rs"]
 mod scanner;
-#[path = "../../src/bin/bluebell/decode/source.rs"]
+#[path = "../../../src/bin/bluebell/decode/source.rs"]
 mod source;
 
 use std::io::Read;

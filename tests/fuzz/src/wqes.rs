@@ -4,7 +4,7 @@
 //! its own queue pair, and finds no fault with a WQE that has none.
 
 #[allow(dead_code, reason = "the simulator's tests use the rest")]
-#[path = "../../hw/sim/tests/card/driver.rs"]
+#[path = "../../../hw/sim/tests/card/driver.rs"]
 mod driver;
 
 use std::time::Duration;

@@ -27,6 +27,7 @@ pages! {
     rpc: "docs/rpc.md",
     safety: "docs/safety.md",
     security: "docs/security.md",
+    simulated_hosts: "docs/simulated-hosts.md",
     simulator_command: "docs/simulator-command.md",
     simulator: "docs/simulator.md",
     testing: "docs/testing.md",

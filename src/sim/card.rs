@@ -1,25 +1,27 @@
 //! One software card: opening it, watching it and breaking it.
 
 use super::provider::SimulatedDevice;
-use super::{CardOptions, Objects, Syndrome, Traffic, convert, lock};
-use crate::{Device, Error, Gid, GidType};
+use super::{CardOptions, Objects, Simulator, Syndrome, Traffic, convert, lock};
+use crate::{Device, Error, Gid, GidType, PortState};
 use alloc::boxed::Box;
+use alloc::string::String;
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
-use bluebell_sim::{CardId, Fabric};
+use bluebell_sim::{CardConfig, CardId, Fabric, Interfaces};
 use std::sync::Mutex;
 
-/// The number of a card's only port.
-pub(super) const PORT: u8 = 1;
-
-/// A card of a [`Simulator`](super::Simulator). Clones refer to the same card.
+/// A card of a [`Simulator`]. Clones refer to the same card.
 #[derive(Clone, Debug)]
 pub struct Card {
     pub(super) fabric: Fabric,
     pub(super) id: CardId,
-    pub(super) index: u8,
+    name: String,
+    ports: u8,
     pub(super) stepped: bool,
     pub(super) options: CardOptions,
+    /// Its host's.
+    #[allow(dead_code, reason = "for choosing among a host's cards by address")]
+    pub(super) interfaces: Arc<Interfaces>,
     opened: Arc<Mutex<Vec<Opened>>>,
 }
 
@@ -27,14 +29,27 @@ pub struct Card {
 type Opened = (usize, Weak<()>);
 
 impl Card {
-    pub(super) fn new(
-        fabric: Fabric,
-        id: CardId,
-        index: u8,
-        stepped: bool,
-        options: CardOptions,
+    pub(super) fn plug_in(
+        simulator: &Simulator,
+        config: CardConfig,
+        options: &CardOptions,
+        interfaces: &Arc<Interfaces>,
     ) -> Self {
-        Self { fabric, id, index, stepped, options, opened: Arc::default() }
+        Self {
+            fabric: simulator.fabric.clone(),
+            name: config.name.clone(),
+            ports: config.ports.len() as u8,
+            id: simulator.fabric.add_card(config),
+            stepped: simulator.stepped,
+            options: options.clone(),
+            interfaces: interfaces.clone(),
+            opened: Arc::default(),
+        }
+    }
+
+    /// The name that its devices have.
+    pub fn name(&self) -> &str {
+        &self.name
     }
 
     /// Opens it. Each device is a context of its own, as if in another process.
@@ -75,17 +90,43 @@ impl Card {
         self.fabric.freeze(self.id, frozen);
     }
 
-    /// Takes its link up or down.
-    pub fn set_port_active(&self, active: bool) {
-        // It can fail only for a port that the card does not have.
-        let _ = self.fabric.set_port_active(self.id, PORT, active);
+    /// Pulls it out for good, as when its driver is unbound. Its devices hear that they have
+    /// failed, their work never completes, every further call fails, and peers hear nothing.
+    pub fn remove(&self) {
+        self.fabric.remove_card(self.id);
     }
 
-    /// Fills or empties a slot of its GID table. Queue pairs that used the slot lose their path.
+    /// Takes the links of all its ports up or down.
+    pub fn set_port_active(&self, active: bool) {
+        let state = if active { PortState::Active } else { PortState::Down };
+        for port in 1..=self.ports {
+            // It can fail only for a port that the card does not have.
+            let _ = self.set_port_state(port, state);
+        }
+    }
+
+    /// Changes one port's state. Its devices hear when it becomes, or stops being, active.
+    pub fn set_port_state(&self, port: u8, state: PortState) -> Result<(), Error> {
+        let changed = self.fabric.set_port_state(self.id, port, convert::port_state(state));
+        changed.or_else(|_| self.check_port(port))
+    }
+
+    /// Loses all packets between a port and other ports, as a failed switch further on would, or
+    /// stops doing so. The port stays active and nobody is told.
+    pub fn set_link_cut(&self, port: u8, cut: bool) -> Result<(), Error> {
+        self.fabric.set_link_cut(self.id, port, cut).or_else(|_| self.check_port(port))
+    }
+
+    fn check_port(&self, port: u8) -> Result<(), Error> {
+        Error::check_range("port", port.into(), 1..=self.ports.into())
+    }
+
+    /// Fills or empties a slot of its first port's GID table. Queue pairs that used the slot lose
+    /// their path.
     pub fn set_gid(&self, index: u8, entry: Option<(Gid, GidType)>) {
         let entry = entry.map(|(gid, kind)| convert::gid(gid, kind));
         // It can fail only for a port that the card does not have.
-        let _ = self.fabric.set_gid(self.id, PORT, index, entry);
+        let _ = self.fabric.set_gid(self.id, 1, index, entry);
     }
 
     /// Fails one of its work requests with `syndrome`, after `skip` others have started.

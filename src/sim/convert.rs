@@ -1,44 +1,57 @@
 //! Translation between the library's terms and the simulator's, which shares no type with it.
 
 use super::CardOptions;
-use super::card::PORT;
 use crate::provider::{AsyncEvent, Route};
 use crate::{
     Access, DeviceInfo, Error, Gid, GidEntry, GidType, LinkLayer, Mtu, Placement, PortInfo,
     PortState,
 };
-use alloc::format;
 use alloc::vec::Vec;
 use bluebell_sim::{self as sim, AsyncKind, GidKind, limits};
 
-pub(super) fn card(index: u8, options: &CardOptions) -> Result<sim::CardConfig, Error> {
+pub(super) fn card(
+    config: sim::CardConfig,
+    options: &CardOptions,
+) -> Result<sim::CardConfig, Error> {
     if !matches!(options.cqe_size, 64 | 128) {
         return Err(Error::Invalid { field: "cqe_size", problem: "must be 64 or 128" });
     }
     Error::check_range("max_inline", options.max_inline, 0..=CardOptions::new().max_inline)?;
-    let link_layer = match options.link_layer {
-        LinkLayer::InfiniBand => sim::LinkLayer::InfiniBand,
-        LinkLayer::Ethernet => sim::LinkLayer::Ethernet,
-    };
-    let mut config = sim::CardConfig::new(index, link_layer);
-    config.read_depth = options.read_depth;
-    config.reuse_keys = options.reuse_keys;
-    config.placement = match options.placement {
+    let placement = match options.placement {
         Placement::Unordered => sim::Placement::Any,
         Placement::Within128Bytes => sim::Placement::Blocks,
         Placement::WholeMessage => sim::Placement::InOrder,
     };
-    for port in &mut config.ports {
-        port.mtu = options.mtu.bytes() as u32;
-        if options.gids.is_some() {
-            port.gids.clear();
-        }
-        for entry in options.gids.iter().flatten() {
-            port.gids.resize(port.gids.len().max(usize::from(entry.index) + 1), None);
-            port.gids[usize::from(entry.index)] = Some(gid(entry.gid, entry.gid_type));
-        }
+    let &CardOptions { read_depth, reuse_keys, .. } = options;
+    Ok(sim::CardConfig { placement, read_depth, reuse_keys, ..config })
+}
+
+pub(super) fn adjust_port(port: &mut sim::Port, options: &CardOptions) {
+    port.mtu = options.mtu.bytes() as u32;
+    if options.gids.is_some() {
+        port.gids.clear();
     }
-    Ok(config)
+    for entry in options.gids.iter().flatten() {
+        let index = usize::from(entry.index);
+        port.gids.resize(port.gids.len().max(index + 1), None);
+        port.gids[index] = Some(sim::GidEntry::new(gid(entry.gid, entry.gid_type)));
+    }
+}
+
+pub(super) fn link_layer(link_layer: LinkLayer) -> sim::LinkLayer {
+    match link_layer {
+        LinkLayer::InfiniBand => sim::LinkLayer::InfiniBand,
+        LinkLayer::Ethernet => sim::LinkLayer::Ethernet,
+    }
+}
+
+pub(super) fn port_state(state: PortState) -> sim::PortState {
+    match state {
+        PortState::Down => sim::PortState::Down,
+        PortState::Initializing => sim::PortState::Init,
+        PortState::Armed => sim::PortState::Armed,
+        PortState::Active => sim::PortState::Active,
+    }
 }
 
 pub(super) fn gid(gid: Gid, kind: GidType) -> sim::Gid {
@@ -51,8 +64,9 @@ pub(super) fn gid(gid: Gid, kind: GidType) -> sim::Gid {
 }
 
 pub(super) fn gid_entries(port: &sim::Port) -> Vec<GidEntry> {
-    let entry = |(index, slot): (u8, &Option<sim::Gid>)| {
-        let sim::Gid { address, kind } = (*slot)?;
+    let entry = |(index, slot): (u8, &Option<sim::GidEntry>)| {
+        let entry = slot.as_ref().filter(|entry| entry.standing != sim::Standing::Unreadable)?;
+        let sim::Gid { address, kind } = entry.gid;
         let kind = match kind {
             GidKind::InfiniBand => GidType::InfiniBand,
             GidKind::RoceV1 => GidType::RoceV1,
@@ -63,29 +77,37 @@ pub(super) fn gid_entries(port: &sim::Port) -> Vec<GidEntry> {
     (0..=u8::MAX).zip(&port.gids).filter_map(entry).collect()
 }
 
-pub(super) fn port_info(port: &sim::Port, options: &CardOptions) -> PortInfo {
+pub(super) fn port_info(number: u8, port: &sim::Port) -> PortInfo {
     PortInfo {
-        number: PORT,
-        state: if port.active { PortState::Active } else { PortState::Down },
-        link_layer: options.link_layer,
-        mtu: options.mtu,
+        number,
+        state: match port.state {
+            sim::PortState::Down => PortState::Down,
+            sim::PortState::Init => PortState::Initializing,
+            sim::PortState::Armed => PortState::Armed,
+            sim::PortState::Active => PortState::Active,
+        },
+        link_layer: match port.link_layer {
+            sim::LinkLayer::InfiniBand => LinkLayer::InfiniBand,
+            sim::LinkLayer::Ethernet => LinkLayer::Ethernet,
+        },
+        mtu: Mtu::from_bytes(port.mtu as usize).unwrap_or(Mtu::Bytes4096),
         max_mtu: Mtu::Bytes4096,
-        lid: port.lid,
-        max_message: 1 << 30,
-        grh_required: false,
+        lid: port.assigned_lid(),
+        max_message: limits::MESSAGE as u32,
+        grh_required: port.needs_global_header,
     }
 }
 
-/// A ConnectX-5's identity and limits.
-pub(super) fn device_info(index: u8, config: &sim::CardConfig) -> DeviceInfo {
+/// A card's identity, with a ConnectX-5's limits.
+pub(super) fn device_info(config: &sim::CardConfig) -> DeviceInfo {
     DeviceInfo {
-        name: format!("sim_{index}"),
+        name: config.name.clone(),
         firmware: env!("CARGO_PKG_VERSION").into(),
-        vendor_id: 0x2c9,
-        part_id: 4119,
+        vendor_id: config.vendor_id,
+        part_id: config.part_id,
         guid: config.guid,
         simulated: true,
-        ports: PORT,
+        ports: config.ports.len() as u8,
         numa_node: None,
         max_queue_depth: limits::RING_ENTRIES as usize,
         max_shared_queue_depth: limits::RING_ENTRIES as usize - 1,

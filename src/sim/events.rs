@@ -7,6 +7,7 @@ use alloc::collections::{BTreeMap, VecDeque};
 use bluebell_sim::{Event, EventSink};
 use core::ffi::c_int;
 use std::io::{Read, Write};
+use std::net::Shutdown;
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
@@ -28,6 +29,11 @@ impl<T> Signaled<T> {
             call: "socketpair",
             errno: error.raw_os_error().unwrap_or(0),
         })
+    }
+
+    /// Leaves the descriptor ready for ever, as Linux leaves those of a device that is removed.
+    fn hang_up(&self) {
+        let _ = self.writer.shutdown(Shutdown::Both);
     }
 
     /// Changes the queue. The socket never holds more than one byte, so neither end can block.
@@ -101,6 +107,10 @@ impl EventSink for Events {
             Event::Async { kind, element, .. } => {
                 let event = convert::event(kind, element);
                 lock(&self.asynchronous).change(|events| events.extend(event));
+            }
+            Event::End => {
+                lock(&self.asynchronous).hang_up();
+                lock(&self.channels).values().for_each(Signaled::hang_up);
             }
         }
     }

@@ -30,22 +30,26 @@
 mod card;
 mod convert;
 mod events;
+mod host;
 mod options;
 mod orders;
 mod provider;
 mod rings;
 
+pub use bluebell_sim::description::DescriptionError;
 pub use bluebell_sim::{
     Chaos, Finding, Grain, Mistake, Objects, Piece, Sabotage, Syndrome, Traffic,
 };
 pub use card::Card;
+pub use host::{Host, HostDescription};
 pub use options::{CardOptions, SimulatorBuilder};
 pub use orders::Orders;
 
 use crate::{Device, Error, Instant};
+use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
-use bluebell_sim::{CardId, Config, Errno, Fabric};
+use bluebell_sim::{Config, Errno, Fabric, description};
 use core::time::Duration;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -96,12 +100,44 @@ impl Simulator {
     /// Plugs in a card of its own kind.
     pub fn add_card(&self, options: &CardOptions) -> Result<Card, Error> {
         let mut cards = lock(&self.cards);
-        Error::check_range("the number of cards", cards.len() + 1, 1..=256)?;
-        let index = cards.len() as u8;
-        let id: CardId = self.fabric.add_card(convert::card(index, options)?);
-        let card = Card::new(self.fabric.clone(), id, index, self.stepped, options.clone());
-        cards.push(card.clone());
-        Ok(card)
+        let mut host = description::Host::with_one_port(convert::link_layer(options.link_layer));
+        host.devices[0].name = format!("sim_{}", cards.len());
+        let mut hardware = self.build(&cards, &host)?;
+        convert::adjust_port(&mut hardware.cards[0].ports[0], options);
+        Ok(self.plug_in(&mut cards, hardware, options)?.cards.remove(0))
+    }
+
+    /// Plugs in a host's cards. The description decides their identity and their ports, and
+    /// [`SimulatorBuilder::cards`] the rest. Addresses that it leaves out are made unique.
+    pub fn add_host(&self, description: &HostDescription) -> Result<Host, Error> {
+        let mut cards = lock(&self.cards);
+        let hardware = self.build(&cards, &description.0)?;
+        self.plug_in(&mut cards, hardware, &self.defaults)
+    }
+
+    fn build(
+        &self,
+        cards: &[Card],
+        host: &description::Host,
+    ) -> Result<description::Hardware, Error> {
+        Error::check_range("the number of cards", cards.len() + host.devices.len(), 0..=256)?;
+        host.build(&self.fabric.cards(), &|_| None).map_err(|_| Error::Invalid {
+            field: "the description",
+            problem: "gives a port a LID or a GID that another host has on the same network",
+        })
+    }
+
+    fn plug_in(
+        &self,
+        cards: &mut Vec<Card>,
+        hardware: description::Hardware,
+        options: &CardOptions,
+    ) -> Result<Host, Error> {
+        let (first, interfaces) = (cards.len(), Arc::new(hardware.interfaces));
+        for config in hardware.cards {
+            cards.push(Card::plug_in(self, convert::card(config, options)?, options, &interfaces));
+        }
+        Ok(Host { cards: cards[first..].into() })
     }
 
     /// The card that `device` is on, if it is one of this network's.

@@ -40,7 +40,7 @@ impl SimulatorBuilder {
         self
     }
 
-    /// What the cards of [`Simulator::device`] are like.
+    /// What the cards of [`Simulator::device`] and [`Simulator::add_host`] are like.
     pub fn cards(mut self, cards: CardOptions) -> Self {
         self.cards = cards;
         self
@@ -52,7 +52,7 @@ impl SimulatorBuilder {
     }
 }
 
-/// What a card can do. It has one port.
+/// What a card can do. It has one port, unless it is part of a [`Host`](super::Host).
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct CardOptions {
@@ -155,8 +155,8 @@ impl CardOptions {
         self
     }
 
-    /// Whether a new region gets the very key of the last one dropped, which is the default.
-    /// Otherwise a key returns only after 256 registrations, as under Linux.
+    /// Whether a new region gets the very key of the last one dropped, which is the default, and
+    /// can happen under Linux. Otherwise a key returns only after 256 registrations.
     pub fn reuse_keys(mut self, reuse: bool) -> Self {
         self.reuse_keys = reuse;
         self

@@ -101,7 +101,7 @@ impl SimulatedDevice {
             state: Mutex::default(),
             events,
             description: Description {
-                info: convert::device_info(card.index, &card.fabric.card(card.id)),
+                info: convert::device_info(&card.fabric.card(card.id)),
                 path: DataPath::Direct,
                 path_reason: "the device is a software ConnectX".into(),
                 blueflame: BlueFlamePolicy::Always,
@@ -118,8 +118,17 @@ impl SimulatedDevice {
         move |Errno(errno)| Error::pinning(call, errno, bytes, limit)
     }
 
-    fn own_port(&self) -> sim::Port {
-        self.context.fabric().card(self.context.card()).ports.swap_remove(0)
+    fn own_port(&self, number: u8) -> Result<sim::Port, Errno> {
+        let (fabric, card) = (self.context.fabric(), self.context.card());
+        if fabric.is_removed(card) {
+            return Err(Errno::IO);
+        }
+        fabric
+            .card(card)
+            .ports
+            .into_iter()
+            .nth(usize::from(number).wrapping_sub(1))
+            .ok_or(Errno::INVALID)
     }
 
     fn keep(&self, queue: Handle, rings: Rings) {
@@ -157,12 +166,12 @@ impl Provider for SimulatedDevice {
         &self.description
     }
 
-    fn port(&self, _: u8) -> Result<PortInfo, Error> {
-        Ok(convert::port_info(&self.own_port(), &self.options))
+    fn port(&self, port: u8) -> Result<PortInfo, Error> {
+        Ok(convert::port_info(port, &self.own_port(port).map_err(call("ibv_query_port"))?))
     }
 
-    fn gids(&self, _: u8) -> Result<Vec<GidEntry>, Error> {
-        Ok(convert::gid_entries(&self.own_port()))
+    fn gids(&self, port: u8) -> Result<Vec<GidEntry>, Error> {
+        Ok(convert::gid_entries(&self.own_port(port).map_err(call("ibv_query_gid_table"))?))
     }
 
     fn create_domain(&self) -> Result<Handle, Error> {

@@ -5,6 +5,7 @@ mod chaos;
 mod doorbells;
 mod faults;
 mod fences;
+mod hosts;
 mod lifetimes;
 mod queues;
 mod support;

@@ -1,5 +1,8 @@
 //! The C programs in `c/`, on the system's libibverbs and libmlx5.
 
+mod hosts;
+mod networks;
+
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::process::CommandExt;
@@ -14,7 +17,7 @@ const TRANSCRIPT: &str = include_str!("portable.txt");
 static PORTABLE: LazyLock<PathBuf> =
     LazyLock::new(|| build("portable", &["transfers.c", "failures.c"]));
 static SIMULATED: LazyLock<PathBuf> =
-    LazyLock::new(|| build("simulated", &["commands.c", "-lmlx5"]));
+    LazyLock::new(|| build("simulated", &["commands.c", "strictness.c", "-lmlx5"]));
 
 fn build(name: &str, more: &[&str]) -> PathBuf {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
@@ -80,6 +83,13 @@ tests! {
     malformed_ioctls_get_the_kernels_errors => simulated(&[], "malformed_ioctls");
     random_commands_harm_no_other_context => assert!(!text(&simulated(&[], "random_commands").stderr).contains("panicked"));
     a_peer_killed_mid_transfer_is_a_retry_failure => simulated(&[], "killed_mid_transfer");
+    lengths_fields_and_syndromes_are_a_cards => simulated(&["--unlimited-memlock"], "card_limits");
+    a_key_comes_back_at_the_next_registration => simulated(&[], "keys_come_back");
+    a_key_used_after_its_memory_was_replaced_fails_and_is_named => {
+        let findings = text(&simulated(&[], "stale_keys").stderr);
+        assert_eq!(findings.matches("bluebell sim: stale registration").count(), 3, "{findings}")
+    };
+    a_stale_key_that_is_not_used_is_no_mistake => assert_eq!(text(&simulated(&[], "fresh_keys").stderr), "");
     a_process_that_exits_without_closing_is_released => simulated(&[], "exits_without_closing");
 }
 

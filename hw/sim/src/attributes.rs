@@ -194,13 +194,23 @@ impl QpAttributes {
             MIN_RNR_TIMER => min_rnr_timer, SEND_PSN => send_psn,
             RESPONDER_DEPTH => responder_depth, PEER_QPN => peer_qpn,
         }
-        // The kernel cuts these to the width of the card's fields rather than refuse them.
+        // Linux cuts these to size, with a warning (core/verbs.c, `_ib_modify_qp`).
         self.receive_psn &= 0xff_ffff;
         self.send_psn &= 0xff_ffff;
-        self.peer_qpn &= 0xff_ffff;
-        self.timeout &= 31;
-        self.min_rnr_timer &= 31;
-        self.retry_count &= 7;
-        self.rnr_retry &= 7;
+    }
+
+    /// Whether each value fits the card's field for it. A ConnectX's firmware has refused a
+    /// `retry_cnt` of 20 as a bad parameter (<https://github.com/charmplusplus/charm/pull/2712>).
+    pub(crate) fn fits(&self) -> bool {
+        self.retry_count.max(self.rnr_retry) < 1 << 3
+            && self.timeout.max(self.min_rnr_timer) < 1 << 5
+            && self.peer_qpn < 1 << 24
+    }
+}
+
+impl Path {
+    /// Whether each value fits the packet's field for it.
+    pub(crate) fn fits(&self) -> bool {
+        self.service_level < 1 << 4 && self.global.is_none_or(|route| route.flow_label < 1 << 20)
     }
 }

@@ -18,6 +18,8 @@ impl Errno {
     pub const IO: Self = Self(libc::EIO);
     /// The GID table has a hole there.
     pub const NO_DATA: Self = Self(libc::ENODATA);
+    /// The address belongs to another network namespace.
+    pub const NO_DEVICE: Self = Self(libc::ENODEV);
     /// The locked-memory limit, or one of the card's tables, is used up.
     pub const NO_MEMORY: Self = Self(libc::ENOMEM);
     /// The simulator does not model this.

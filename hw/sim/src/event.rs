@@ -27,6 +27,8 @@ pub enum Event {
         /// The cookie that the queue was created with; 0 for a port or the card.
         cookie: u64,
     },
+    /// The card has been removed, and no event will follow.
+    End,
 }
 
 /// An asynchronous event, numbered as `enum ibv_event_type`.

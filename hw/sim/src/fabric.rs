@@ -10,7 +10,7 @@ use crate::engine::Engine;
 use crate::local::Local;
 use crate::{
     AddressSpace, CardConfig, Chaos, Config, Context, Errno, EventSink, Finding, Gid, Grain,
-    LocalSpace, Objects, Piece, Sabotage, Syndrome, Traffic,
+    LocalSpace, Objects, Piece, PortState, Sabotage, Syndrome, Traffic,
 };
 
 /// A card of a fabric. The fabric's methods panic if given another fabric's card.
@@ -53,6 +53,23 @@ impl Fabric {
     /// A card as it is now, ports and GID tables included.
     pub fn card(&self, card: CardId) -> CardConfig {
         self.lock().cards[card.0].config.clone()
+    }
+
+    /// The cards that are plugged in.
+    pub fn cards(&self) -> Vec<CardConfig> {
+        let engine = self.lock();
+        engine.cards.iter().filter(|it| !it.is_removed).map(|it| it.config.clone()).collect()
+    }
+
+    /// Pulls a card out, as when its driver is unbound. Its contexts hear that it has failed, and
+    /// are closed without a completion for their work. Peers hear nothing.
+    pub fn remove_card(&self, card: CardId) {
+        self.lock().remove_card(card.0);
+    }
+
+    /// Whether a card has been pulled out.
+    pub fn is_removed(&self, card: CardId) -> bool {
+        self.lock().cards[card.0].is_removed
     }
 
     /// Opens a card for the program whose memory is `space`.
@@ -136,9 +153,15 @@ impl Fabric {
         self.lock().move_piece(piece)
     }
 
-    /// Takes a link up or down.
-    pub fn set_port_active(&self, card: CardId, port: u8, active: bool) -> Result<(), Errno> {
-        self.lock().set_port_active(card.0, port, active)
+    /// Changes a port's state. Its card's contexts hear when it becomes, or stops being, active.
+    pub fn set_port_state(&self, card: CardId, port: u8, state: PortState) -> Result<(), Errno> {
+        self.lock().set_port_state(card.0, port, state)
+    }
+
+    /// Loses all packets between a port and other ports, or stops doing so. Nobody is told.
+    pub fn set_link_cut(&self, card: CardId, port: u8, is_cut: bool) -> Result<(), Errno> {
+        self.lock().cards[card.0].port_mut(port)?.is_cut = is_cut;
+        Ok(())
     }
 
     /// Changes an entry of a GID table. Queue pairs that used the old entry lose their path.
@@ -193,6 +216,14 @@ impl Fabric {
     /// Takes the mistakes that the checker has found. It names each kind once for each queue.
     pub fn take_findings(&self) -> Vec<Finding> {
         self.lock().take_findings()
+    }
+
+    /// Takes only those made on `cards`, and numbers each card by its place among them.
+    pub(crate) fn take_findings_on(&self, cards: &[CardId]) -> Vec<Finding> {
+        let place = |finding: &Finding| cards.iter().position(|card| card.0 == finding.card);
+        let mut engine = self.lock();
+        let theirs = engine.findings.extract_if(.., |finding| place(finding).is_some());
+        theirs.filter_map(|finding| Some(Finding { card: place(&finding)?, ..finding })).collect()
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Engine> {

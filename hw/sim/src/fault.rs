@@ -34,6 +34,25 @@ pub enum Syndrome {
     RemoteAbort = 0x22,
 }
 
+impl Syndrome {
+    /// The vendor syndrome that comes with it. NVIDIA publishes no table, so these are the codes
+    /// in public reports of each failure on a ConnectX, and 0 where we know of none.
+    pub(crate) fn vendor_code(self, is_requester: bool) -> u8 {
+        match self {
+            Self::LocalLength | Self::LocalOperation if is_requester => 0x68,
+            Self::LocalProtection if is_requester => 0x52,
+            Self::LocalProtection => 0x32,
+            Self::Flushed => 0xf9,
+            Self::RetriesExceeded => 0x81,
+            Self::ReceiverNotReady => 0x87,
+            Self::RemoteAccess => 0x88,
+            Self::RemoteOperation => 0x89,
+            Self::RemoteInvalidRequest => 0x8a,
+            _ => 0,
+        }
+    }
+}
+
 /// A broken promise, for proving that a test would notice a faulty card. Every completion still
 /// reports success.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

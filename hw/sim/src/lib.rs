@@ -11,12 +11,14 @@
 mod attributes;
 mod config;
 mod context;
+pub mod description;
 mod engine;
 mod errno;
 mod event;
 mod fabric;
 mod fault;
 pub mod host;
+mod interfaces;
 mod local;
 mod objects;
 mod piece;
@@ -24,12 +26,16 @@ mod report;
 mod space;
 
 pub use attributes::{GlobalRoute, Path, QpAttributes, QpMask, QpState};
-pub use config::{CardConfig, Chaos, Config, Gid, GidKind, LinkLayer, Placement, Port, limits};
+pub use config::{
+    CardConfig, Chaos, Config, DEFAULT_PKEY, Gid, GidEntry, GidKind, LinkLayer, Placement, Port,
+    PortState, Standing, limits,
+};
 pub use context::Context;
 pub use errno::Errno;
 pub use event::{AsyncKind, Event, EventSink};
 pub use fabric::{CardId, Fabric};
 pub use fault::{Sabotage, Syndrome};
+pub use interfaces::{Interface, Interfaces};
 pub use local::LocalSpace;
 pub use objects::{Access, CqInit, MrInit, QpInit, Receives, SrqInit, Transport};
 pub use piece::{Grain, Piece};

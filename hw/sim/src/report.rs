@@ -90,6 +90,8 @@ pub enum Mistake {
     BlueFlameMismatch,
     /// Work was posted before the queue pair was ready to send.
     PostedTooEarly,
+    /// Work used a key whose memory had been unmapped since it was registered.
+    StaleRegistration,
 }
 
 impl fmt::Display for Mistake {
@@ -104,6 +106,7 @@ impl fmt::Display for Mistake {
             Self::WrongHalf => "wrong BlueFlame half",
             Self::BlueFlameMismatch => "BlueFlame bytes differ from the ring",
             Self::PostedTooEarly => "posted before ready to send",
+            Self::StaleRegistration => "stale registration",
         })
     }
 }

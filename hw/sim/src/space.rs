@@ -53,6 +53,16 @@ pub trait AddressSpace: Send + Sync {
         Ok(())
     }
 
+    /// A count that grows whenever the program unmaps memory, if the space can see that.
+    fn unmappings(&self) -> u64 {
+        0
+    }
+
+    /// Whether any of `extent` has been unmapped since that count was `then`.
+    fn was_unmapped(&self, _extent: Extent, _then: u64) -> bool {
+        false
+    }
+
     /// Whether an access costs so little that the checker may read things twice.
     fn is_cheap(&self) -> bool {
         false

@@ -1,24 +1,52 @@
 //! `bluebell sim`: runs a command on a software ConnectX.
 
 use std::ffi::OsString;
-use std::hash::{BuildHasher, RandomState};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
 use anyhow::Context;
-use bluebell_sim::host::{self, Options};
-use bluebell_sim::{Chaos, LinkLayer, Sabotage};
-use clap::{ValueEnum, value_parser};
+use bluebell_sim::description::{Host, check_name};
+use bluebell_sim::host::shared::{self, Change};
+use bluebell_sim::host::{self, Faulty, Options};
+use bluebell_sim::{LinkLayer, Sabotage};
+use clap::{ArgGroup, ValueEnum, value_parser};
+use encoding_rs_io::DecodeReaderBytes;
+
+/// More than a description may have, so that an endless file is refused for its length.
+const MOST_BYTES_READ: u64 = 5 << 20;
 
 #[derive(Debug, clap::Args)]
+#[command(group = ArgGroup::new("instead").args(["set", "list", "serve"]).conflicts_with_all(["command", "host", "name"]))]
+#[command(override_usage = "bluebell sim [OPTIONS] -- <COMMAND>...\n       \
+                            bluebell sim --network <NAME> <--list|--set <CHANGE>>")]
 pub struct Args {
+    /// Be the host that this file describes, as `bluebell doctor --describe` writes it
+    #[arg(long, value_name = "FILE", conflicts_with = "link")]
+    host: Option<PathBuf>,
+    /// Be one host among this user's other commands that name the same network
+    #[arg(long, value_name = "NAME", value_parser = name)]
+    network: Option<String>,
+    /// This host's name there [default: the file's, or else host1, host2 and so on]
+    #[arg(long, value_name = "NAME", value_parser = name, requires = "network")]
+    name: Option<String>,
+    /// Run nothing, but list the ports of that network
+    #[arg(long, requires = "network")]
+    list: bool,
+    /// Run nothing, but change that network: HOST[/DEVICE[/PORT]]=down|init|armed|active|cut|mended|removed
+    #[arg(long, value_name = "CHANGE", requires = "network")]
+    set: Vec<Change>,
+    /// Be the process that runs that network
+    #[arg(long, hide = true, requires = "network")]
+    serve: bool,
     /// Take every liberty that a card legally may: reorder, overtake and delay
     #[arg(long)]
     chaos: bool,
     /// Seed the card's choices [default: 0, or with --chaos a random one, which is printed]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// What the port speaks
+    /// What the one port speaks, without --host
     #[arg(long, value_enum, default_value_t = Link::Infiniband)]
     link: Link,
     /// What the card promises about a message's bytes [default: in-order on x86 without --chaos]
@@ -45,7 +73,7 @@ pub struct Args {
     #[arg(value_parser = value_parser!(u64).range(1..))]
     sabotage_every: u64,
     /// The program to run, and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(required_unless_present = "instead", trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
@@ -68,18 +96,29 @@ enum Fault {
     Misorder,
 }
 
+fn name(name: &str) -> Result<String, String> {
+    check_name(name).map(|()| name.into())
+}
+
+fn read_host(path: &Path) -> anyhow::Result<Host> {
+    let mut bytes = Vec::new();
+    DecodeReaderBytes::new(File::open(path)?).take(MOST_BYTES_READ).read_to_end(&mut bytes)?;
+    Ok(String::from_utf8_lossy(&bytes).parse()?)
+}
+
 impl Args {
+    fn host(&self) -> anyhow::Result<Host> {
+        let host = match (&self.host, self.link) {
+            (Some(path), _) => read_host(path).with_context(|| format!("{path:?}"))?,
+            (None, Link::Infiniband) => Host::with_one_port(LinkLayer::InfiniBand),
+            (None, Link::Roce) => Host::with_one_port(LinkLayer::Ethernet),
+        };
+        Ok(Host { name: self.name.clone().or(host.name), ..host })
+    }
+
     fn options(&self) -> Options {
         let mut options = Options::default();
-        if self.chaos {
-            options.chaos = Chaos::all();
-            options.seed = RandomState::new().hash_one(()) >> 32;
-        }
-        options.seed = self.seed.unwrap_or(options.seed);
-        options.link_layer = match self.link {
-            Link::Infiniband => LinkLayer::InfiniBand,
-            Link::Roce => LinkLayer::Ethernet,
-        };
+        (options.chaos, options.seed) = (self.chaos, self.seed);
         let usual = options.places_in_order && !self.chaos;
         options.places_in_order = self.placement.map_or(usual, |it| it == Placement::InOrder);
         options.write_combining = !self.no_write_combining;
@@ -92,21 +131,42 @@ impl Args {
                 Fault::Drop => Sabotage::Drop,
                 Fault::Misorder => Sabotage::Misorder,
             };
-            (sabotage, self.sabotage_every)
+            Faulty { sabotage, period: self.sabotage_every }
         });
         options
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let options = args.options();
-    if args.chaos && args.seed.is_none() {
-        let _ = writeln!(io::stderr(), "bluebell sim: chaos with --seed {}", options.seed);
+    match &args.network {
+        Some(_) if args.serve => return Err(shared::serve().into()),
+        Some(network) if args.list => {
+            io::stdout().write_all(shared::describe(network)?.as_bytes())?
+        }
+        Some(network) if !args.set.is_empty() => shared::change(network, &args.set)?,
+        _ => return run_command(&args),
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn run_command(args: &Args) -> anyhow::Result<ExitCode> {
+    let (host, options) = (args.host()?, args.options());
     let (program, arguments) = args.command.split_first().context("no command to run")?;
     let mut command = Command::new(program);
     command.args(arguments);
-    match host::run(&options, command) {
+    let status = match &args.network {
+        Some(network) => {
+            let tool = std::env::current_exe().context("cannot find this program's own file")?;
+            let server = || {
+                let mut server = Command::new(&tool);
+                server.args(["sim", "--serve", &format!("--network={network}")]);
+                server
+            };
+            shared::run(network, &server, &host, &options, command)
+        }
+        None => host::run(&host, &options, command),
+    };
+    match status {
         Ok(status) => Ok(host::pass_on(status)),
         // The statuses that shells and `env` give.
         Err(host::Error::Command { program, source }) => {

@@ -24,14 +24,17 @@ int run_tests(const struct test *tests, size_t count, int argc, char **argv) {
   return 0;
 }
 
-struct ibv_context *open_device(void) {
-  struct ibv_device **devices = ibv_get_device_list(NULL);
-  CHECK(devices && devices[0]);
-  struct ibv_context *context = ibv_open_device(devices[0]);
+static struct ibv_context *open_listed(int place) {
+  int count;
+  struct ibv_device **devices = ibv_get_device_list(&count);
+  CHECK(devices && place < count);
+  struct ibv_context *context = ibv_open_device(devices[place]);
   CHECK(context);
   ibv_free_device_list(devices);
   return context;
 }
+
+struct ibv_context *open_device(void) { return open_listed(0); }
 
 struct ibv_qp_init_attr qp_request(const struct end *end) {
   return (struct ibv_qp_init_attr){
@@ -44,7 +47,7 @@ struct ibv_qp_init_attr qp_request(const struct end *end) {
 }
 
 struct end open_end(struct options options) {
-  struct end end = {.options = options, .context = open_device()};
+  struct end end = {.options = options, .context = open_listed(options.device)};
   CHECK(end.pd = ibv_alloc_pd(end.context));
   CHECK(end.channel = ibv_create_comp_channel(end.context));
   CHECK(end.cq = ibv_create_cq(end.context, 4 * DEPTH, NULL, end.channel, 0));

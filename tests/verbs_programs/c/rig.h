@@ -29,6 +29,8 @@ struct options {
   enum ibv_qp_type type;
   bool shared_receives, impatient;
   int denied;
+  // Its place in the list of devices.
+  int device;
 };
 
 // `model` is what `memory` should hold, so that stray bytes are caught as well as missing ones.

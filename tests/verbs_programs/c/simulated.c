@@ -119,11 +119,14 @@ static uint64_t wall_clock_ns(void) {
 }
 
 static void timestamps(void) {
-  const uint64_t slack = 1000000000;
+  const uint64_t slack = 100000000;
   struct pair pair = {open_end((struct options){0}), open_end((struct options){0})};
   struct end *a = &pair.a;
   struct mlx5dv_clock_info clock;
   CHECK(!(errno = mlx5dv_get_clock_info(a->context, &clock)));
+  CHECK(clock.mask == (1ull << 41) - 1 && clock.mult > 1 && clock.shift > 0);
+  // Until those bits have wrapped.
+  sleep(1);
   struct ibv_cq_init_attr_ex stamped = {.cqe = DEPTH,
                                         .wc_flags = IBV_WC_EX_WITH_COMPLETION_TIMESTAMP |
                                                     IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK};
@@ -142,6 +145,7 @@ static void timestamps(void) {
     CHECK(waited < PATIENCE_MS);
   uint64_t when = ibv_wc_read_completion_wallclock_ns(cq);
   CHECK(!cq->status && before < when + slack && when < wall_clock_ns() + slack);
+  CHECK((ibv_wc_read_completion_ts(cq) & clock.mask) < clock.last_cycles);
   CHECK(mlx5dv_ts_to_ns(&clock, ibv_wc_read_completion_ts(cq)) == when);
 }
 
@@ -370,6 +374,10 @@ int main(int argc, char **argv) {
       {"killed_mid_transfer", killed_mid_transfer},
       {"exits_without_closing", exits_without_closing},
       {"locked_memory", locked_memory},
+      {"card_limits", card_limits},
+      {"keys_come_back", keys_come_back},
+      {"stale_keys", stale_keys},
+      {"fresh_keys", fresh_keys},
   };
   return run_tests(tests, COUNT(tests), argc, argv);
 }

@@ -6,3 +6,6 @@ void still_works(struct pair *pair);
 
 // commands.c
 void malformed_writes(void), malformed_ioctls(void), random_commands(void);
+
+// strictness.c
+void card_limits(void), keys_come_back(void), stale_keys(void), fresh_keys(void);

@@ -1,4 +1,4 @@
-//! Cards, their ports, and the way from one to another.
+//! Cards, and what can happen to them and their ports.
 
 use super::completion::Cq;
 use super::memory::{Mr, Pd};
@@ -6,7 +6,8 @@ use super::receive::Srq;
 use super::table::Table;
 use super::{Engine, Qp, QpId};
 use crate::{
-    AsyncKind, CardConfig, Errno, Gid, LinkLayer, Objects, Path, Port, QpState, Syndrome, Traffic,
+    AsyncKind, CardConfig, Errno, Event, Gid, GidEntry, Objects, Port, PortState, QpState,
+    Standing, Syndrome, Traffic,
 };
 
 pub(crate) struct Card {
@@ -14,6 +15,7 @@ pub(crate) struct Card {
     pub traffic: Traffic,
     /// Work requests to let pass, and how to fail the next.
     pub doomed: Option<(u64, Syndrome)>,
+    pub is_removed: bool,
     pub(super) frozen: bool,
     pub(super) registrations: u8,
     // Different ranges, so that a driver that mixes up two kinds of number is found out.
@@ -29,23 +31,9 @@ impl Card {
         self.config.ports.get(usize::from(port).wrapping_sub(1)).ok_or(Errno::INVALID)
     }
 
-    fn port_mut(&mut self, port: u8) -> Result<&mut Port, Errno> {
+    pub fn port_mut(&mut self, port: u8) -> Result<&mut Port, Errno> {
         self.config.ports.get_mut(usize::from(port).wrapping_sub(1)).ok_or(Errno::INVALID)
     }
-
-    /// The GID that packets on `path` come from.
-    pub(super) fn source_gid(&self, path: &Path) -> Option<Gid> {
-        *self.port(path.port).ok()?.gids.get(usize::from(path.global?.source_index))?
-    }
-}
-
-/// Where a path leads.
-#[derive(Clone, Copy)]
-pub struct Destination {
-    pub card: usize,
-    pub port: u8,
-    /// The longest packet that both ports pass, or 0 if either is down.
-    pub mtu: u32,
 }
 
 impl Engine {
@@ -54,6 +42,7 @@ impl Engine {
             config,
             traffic: Traffic::default(),
             doomed: None,
+            is_removed: false,
             frozen: false,
             registrations: 0,
             pds: Table::default(),
@@ -65,48 +54,23 @@ impl Engine {
         self.cards.len() - 1
     }
 
-    pub(super) fn route(&self, card: usize, path: &Path) -> Option<Destination> {
-        let from = self.cards[card].port(path.port).ok()?;
-        let wanted = match from.link_layer {
-            LinkLayer::InfiniBand => None,
-            LinkLayer::Ethernet => {
-                let kind = self.cards[card].source_gid(path)?.kind;
-                Some(Gid { address: path.global?.gid, kind })
-            }
-        };
-        let answers = |to: &Port| {
-            to.link_layer == from.link_layer
-                && if wanted.is_some() { to.gids.contains(&wanted) } else { to.lid == path.lid }
-        };
-        self.cards.iter().enumerate().find_map(|(card, candidate)| {
-            let (port, to) = (1..).zip(&candidate.config.ports).find(|(_, to)| answers(to))?;
-            let mtu = if from.active && to.active { from.mtu.min(to.mtu) } else { 0 };
-            Some(Destination { card, port, mtu })
-        })
+    pub fn remove_card(&mut self, card: usize) {
+        self.broadcast(card, AsyncKind::DeviceFatal, 0);
+        for owner in self.contexts_of(card) {
+            self.process(owner).events.deliver(Event::End);
+            self.close(owner);
+        }
+        self.cards[card].is_removed = true;
     }
 
-    pub fn resolve(&self, card: usize, path: &Path) -> Result<[u8; 6], Errno> {
-        let port = self.cards[card].port(path.port)?;
-        if let Some(global) = path.global {
-            let entry = port.gids.get(usize::from(global.source_index));
-            entry.ok_or(Errno::INVALID)?.ok_or(Errno::NO_DATA)?;
-        }
-        if port.link_layer == LinkLayer::InfiniBand {
-            return Ok([0; 6]);
-        }
-        let gid = path.global.ok_or(Errno::INVALID)?.gid;
-        if gid[0] == 0xff {
-            return Ok([0x33, 0x33, gid[12], gid[13], gid[14], gid[15]]);
-        }
-        let to = self.route(card, path).ok_or(Errno::TIMED_OUT)?;
-        let guid = self.cards[to.card].config.guid.to_be_bytes();
-        Ok([0x02, 0, to.port, guid[5], guid[6], guid[7]])
-    }
-
-    pub fn set_port_active(&mut self, card: usize, port: u8, active: bool) -> Result<(), Errno> {
-        if std::mem::replace(&mut self.cards[card].port_mut(port)?.active, active) != active {
-            let kind = if active { AsyncKind::PortActive } else { AsyncKind::PortError };
-            self.broadcast(card, kind, port);
+    pub fn set_port_state(&mut self, card: usize, port: u8, state: PortState) -> Result<(), Errno> {
+        let changed = self.cards[card].port_mut(port)?;
+        let was_active = changed.state == PortState::Active;
+        changed.enter(state);
+        match (was_active, state == PortState::Active) {
+            (false, true) => self.broadcast(card, AsyncKind::PortActive, port),
+            (true, false) => self.broadcast(card, AsyncKind::PortError, port),
+            _ => {}
         }
         Ok(())
     }
@@ -119,8 +83,15 @@ impl Engine {
         gid: Option<Gid>,
     ) -> Result<(), Errno> {
         let gids = &mut self.cards[card].port_mut(port)?.gids;
+        // A new address is on the interface that the port's others are on.
+        let own = gids.iter().flatten().find(|entry| entry.standing == Standing::Own);
+        let interface = own.and_then(|entry| entry.interface.clone());
+        let entry = gid.map(GidEntry::new).map(|mut entry| {
+            entry.interface = interface.or(entry.interface);
+            entry
+        });
         gids.resize(gids.len().max(usize::from(index) + 1), None);
-        gids[usize::from(index)] = gid;
+        gids[usize::from(index)] = entry;
         self.broadcast(card, AsyncKind::GidChange, port);
         Ok(())
     }

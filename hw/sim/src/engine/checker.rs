@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::doorbell::{HALF_WORDS, Taken};
+use super::memory::Keyed;
 use super::requester::Stage;
 use super::wqe::{BLOCK, Fence, Opcode, Wqe};
 use super::{Engine, QpId, be};
@@ -172,6 +173,17 @@ impl Engine {
             if earlier.fence() != Fence::None {
                 return;
             }
+        }
+    }
+
+    /// Names the registration that a turn has found to be stale, if it found one.
+    pub(super) fn check_registrations(&mut self) {
+        if let Some((id, Keyed { key, address, len })) = self.stale.take() {
+            let detail = format!(
+                "the {len} bytes at {address:#x} are not all the pages that key {key:#x} pinned: \
+                 they were unmapped while registered, and a card would still use the old ones"
+            );
+            self.report(id, Mistake::StaleRegistration, detail, None);
         }
     }
 

@@ -64,7 +64,7 @@ pub struct Cqe<'a> {
 
 impl Cqe<'_> {
     /// Encodes a 128-byte entry, whose second half is the 64-byte one, with its owner bit clear.
-    fn encode(&self, qpn: u32, user_index: u32, now: u64) -> [u8; 128] {
+    fn encode(&self, qpn: u32, user_index: u32, cycles: u64) -> [u8; 128] {
         let mut entry = [0; 128];
         let (first_half, cqe) = entry.split_at_mut(64);
         let mut put = |at: usize, bytes: &[u8]| cqe[at..at + bytes.len()].copy_from_slice(bytes);
@@ -73,7 +73,7 @@ impl Cqe<'_> {
         put(60, &self.wqe_counter.to_be_bytes());
         if let Some(syndrome) = self.syndrome {
             // Nothing else in an error CQE can be relied on (cq.c, `mlx5_parse_cqe`).
-            put(55, &[syndrome as u8]);
+            put(54, &[syndrome.vendor_code(self.kind == Kind::Requester), syndrome as u8]);
             put(63, &[if self.kind == Kind::Requester { 13 << 4 } else { 14 << 4 }]);
             return entry;
         }
@@ -82,7 +82,7 @@ impl Cqe<'_> {
         put(24, &(flags | self.source_qpn).to_be_bytes());
         put(36, &self.immediate.to_be_bytes());
         put(44, &self.len.to_be_bytes());
-        put(48, &now.to_be_bytes());
+        put(48, &cycles.to_be_bytes());
         put(56, &[self.send_opcode]);
         let format = match self.scattered.len() {
             0 => 0,
@@ -184,7 +184,7 @@ impl Engine {
         let init = &self[id].init;
         let number = if cqe.kind == Kind::Requester { init.send_cq } else { init.receive_cq };
         let srq = if let Receives::Shared(srq) = init.receives { srq } else { 0 };
-        let entry = cqe.encode(id.qpn, init.user_index.unwrap_or(srq), self.clock.now());
+        let entry = cqe.encode(id.qpn, init.user_index.unwrap_or(srq), self.clock.cycles());
         if self.cards[id.card].cqs[number].broken {
             return self.fail_fatally(id);
         }

@@ -67,7 +67,7 @@ impl Engine {
         }
         let vector = wqe.address_vector();
         let path = decode_path(vector, attributes.port, port.link_layer);
-        let (source_lid, active, len) = (port.lid, port.active, wqe.len as usize);
+        let (source_lid, len) = (port.lid, wqe.len as usize);
         let header = card.source_gid(&path).zip(path.global);
 
         let mut packet = vec![0; GRH + len];
@@ -79,7 +79,7 @@ impl Engine {
         if let Some((source, route)) = header {
             packet[..GRH].copy_from_slice(&encode_header(source, &route, len));
         }
-        if !active || sabotage == Some(Sabotage::Drop) {
+        if sabotage == Some(Sabotage::Drop) {
             return Ok(());
         }
 
@@ -96,7 +96,8 @@ impl Engine {
         for peer in self.addressees(id.card, &path, be::<3>(vector, 9) as u32, len) {
             let qp = &self[peer];
             let keyed = qp.attributes.qkey == qkey.unwrap_or(attributes.qkey);
-            if qp.init.transport == Transport::Ud && qp.can_receive() && keyed {
+            let is_listening = qp.init.transport == Transport::Ud && qp.can_receive();
+            if is_listening && keyed && self.share_partition(id, peer) {
                 self.receive_datagram(peer, &packet, cqe);
             }
         }
@@ -106,7 +107,10 @@ impl Engine {
     fn addressees(&self, from: usize, path: &Path, qpn: u32, len: usize) -> Vec<QpId> {
         if let (MULTICAST_QPN, Some(route)) = (qpn, path.global) {
             let members = |card: usize| {
-                let up = |port| self.cards[card].port(port).is_ok_and(|port| port.active);
+                let up = |port| {
+                    let ends = (self.cards[from].port(path.port), self.cards[card].port(port));
+                    matches!(ends, (Ok(from), Ok(to)) if len.max(1) <= from.mtu_to(to) as usize)
+                };
                 let qps = &self.cards[card].qps;
                 let qpns =
                     qps.select(|qp| qp.groups.contains(&route.gid) && up(qp.attributes.port));

@@ -1,7 +1,7 @@
 //! Protection domains and memory keys.
 
-use super::{Engine, Owner};
-use crate::{Access, Errno, MrInit};
+use super::{Engine, Owner, QpId};
+use crate::{Access, Errno, Extent, MrInit};
 
 pub struct Pd {
     pub owner: Owner,
@@ -14,6 +14,8 @@ pub struct Mr {
     key: u32,
     init: MrInit,
     charge: u64,
+    /// Its address space's count of unmappings when it was registered.
+    unmappings: u64,
 }
 
 /// Memory as work names it.
@@ -34,6 +36,7 @@ impl Keyed {
 /// On whose authority memory is reached, and for what.
 #[derive(Clone, Copy)]
 pub struct Rights {
+    pub qp: QpId,
     pub owner: Owner,
     pub pd: u32,
     pub access: Access,
@@ -70,10 +73,11 @@ impl Engine {
         }
         self.cards[owner.card].mrs.check_room()?;
         let charge = self.process_mut(owner).pin(&[(init.address, init.len)], writable)?;
+        let unmappings = self.process(owner).space.unmappings();
         let card = &mut self.cards[owner.card];
         card.pds[init.pd].users += 1;
         card.registrations = card.registrations.wrapping_add(1);
-        let index = card.mrs.insert(Mr { owner, key: 0, init: *init, charge });
+        let index = card.mrs.insert(Mr { owner, key: 0, init: *init, charge, unmappings });
         let variant = if card.config.reuse_keys { index as u8 ^ 0x5a } else { card.registrations };
         card.mrs[index].key = index << 8 | u32::from(variant);
         Ok(card.mrs[index].key)
@@ -108,6 +112,13 @@ impl Engine {
             && mr.init.pd == rights.pd
             && mr.init.access.contains(rights.access)
             && offset.checked_add(memory.len)? <= mr.init.len;
-        allowed.then(|| (mr.init.address + offset, mr.init.access))
+        let address = allowed.then(|| mr.init.address + offset)?;
+        let extent = Extent { address, len: memory.len as usize };
+        // A card would reach the pages that were pinned, which the program no longer sees.
+        if self.process(mr.owner).space.was_unmapped(extent, mr.unmappings) {
+            self.stale.set(Some((rights.qp, memory)));
+            return None;
+        }
+        Some((address, mr.init.access))
     }
 }

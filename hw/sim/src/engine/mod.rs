@@ -17,10 +17,12 @@ mod queue_pair;
 mod receive;
 mod requester;
 mod responder;
+mod route;
 mod table;
 mod transfer;
 mod wqe;
 
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 use std::mem;
@@ -31,7 +33,9 @@ use fastrand::Rng;
 
 use self::card::Card;
 use self::clock::Clock;
+pub(crate) use self::clock::{COUNTER_KHZ, COUNTER_MASK, cycles_at};
 use self::doorbell::Uar;
+use self::memory::Keyed;
 pub(crate) use self::process::Owner;
 use self::process::Process;
 use self::queue_pair::Qp;
@@ -55,6 +59,7 @@ pub(crate) struct Engine {
     pub cards: Vec<Card>,
     pub clock: Clock,
     pub faults: Faults,
+    pub findings: Vec<Finding>,
     rng: Rng,
     processes: Table<Process>,
     uars: Table<Uar>,
@@ -66,7 +71,8 @@ pub(crate) struct Engine {
     /// Failed queue pairs. Their receive records are polled, since no doorbell announces a receive.
     failed: VecDeque<QpId>,
     hold: Option<Grain>,
-    findings: Vec<Finding>,
+    /// Memory that work has just named by a stale key, and whose key that is. Not yet reported.
+    stale: Cell<Option<(QpId, Keyed)>>,
     /// The one thread that has used a stepped fabric so far.
     driver: Option<usize>,
     /// Whether the program is known to be between posts whenever the engine runs.
@@ -91,6 +97,7 @@ impl Engine {
             timers: BinaryHeap::new(),
             failed: VecDeque::new(),
             hold: None,
+            stale: Cell::new(None),
             findings: Vec::new(),
             driver: None,
             exact: config.stepped,
@@ -116,6 +123,7 @@ impl Engine {
             let Some(id) = self.active.pop_front() else { break };
             if self.qp_mut(id).is_some_and(|qp| mem::take(&mut qp.active)) {
                 busy |= self.turn(id);
+                self.check_registrations();
             }
         }
         if busy {

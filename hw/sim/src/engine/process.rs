@@ -110,13 +110,21 @@ impl Engine {
         space: Arc<dyn AddressSpace>,
         events: Arc<dyn EventSink>,
     ) -> Result<Owner, Errno> {
-        self.cards.get(card).ok_or(Errno::INVALID)?;
+        match self.cards.get(card).ok_or(Errno::INVALID)? {
+            card if card.is_removed => return Err(Errno(libc::ENOENT)),
+            card => card.config.node.open()?,
+        }
         self.faults.count_set_up()?;
         self.processes.check_room()?;
         let serial = self.next_serial();
         let dead = Cell::new(false);
         let process = Process { memlock: None, card, locked: 0, space, events, serial, dead };
         Ok(Owner { card, process: self.processes.insert(process), serial })
+    }
+
+    pub(super) fn contexts_of(&self, card: usize) -> Vec<Owner> {
+        let theirs = self.processes.iter().filter(|(_, process)| process.card == card);
+        theirs.map(|(process, &Process { serial, .. })| Owner { card, process, serial }).collect()
     }
 
     pub fn is_open(&self, owner: Owner) -> bool {

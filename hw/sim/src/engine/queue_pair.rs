@@ -42,6 +42,9 @@ impl Qp {
 impl Engine {
     pub fn create_qp(&mut self, owner: Owner, init: &QpInit) -> Result<u32, Errno> {
         self.note_thread();
+        if !self.cards[owner.card].config.rc {
+            return Err(Errno::NOT_SUPPORTED);
+        }
         self.named_pd(owner, init.pd)?;
         self.named_cq(owner, init.send_cq)?;
         self.named_cq(owner, init.receive_cq)?;
@@ -149,6 +152,7 @@ impl Engine {
     ) -> Result<(), Errno> {
         let (card, qp) = (&self.cards[id.card], &self[id]);
         let from = qp.attributes.state;
+        let pkeys = card.port(next.port).map_or(0, |port| port.pkeys.len());
         // The kernel remembers the last state that was set, and not that the card has since failed
         // the queue pair, so only the card refuses to move on from there. Both say EINVAL.
         let valid = attributes::allows(qp.init.transport, from, next.state, mask)
@@ -156,7 +160,8 @@ impl Engine {
             && (!mask.contains(QpMask::PORT) || card.port(next.port).is_ok())
             && (!mask.contains(QpMask::MTU) || matches!(next.mtu, 256 | 512 | 1024 | 2048 | 4096))
             && (!mask.contains(QpMask::PATH) || next.path.port == next.port)
-            && next.pkey_index < limits::PKEYS
+            && (!mask.contains(QpMask::PKEY_INDEX) || usize::from(next.pkey_index) < pkeys)
+            && next.fits()
             && next.initiator_depth.max(next.responder_depth) <= card.config.read_depth;
         if !valid {
             return Err(Errno::INVALID);

@@ -35,11 +35,11 @@ impl Engine {
         let (peer, mtu) = link(id)?;
         // Acknowledgements go wherever the peer is connected to.
         let answered = self[id].init.transport != Transport::Rc || link(peer)?.0 == id;
-        answered.then_some((peer, mtu))
+        (answered && self.share_partition(id, peer)).then_some((peer, mtu))
     }
 
     pub(super) fn rights(&self, id: QpId, access: Access) -> Rights {
-        Rights { owner: self[id].owner, pd: self[id].init.pd, access }
+        Rights { qp: id, owner: self[id].owner, pd: self[id].init.pd, access }
     }
 
     /// Sends a request behind `outstanding` READs and atomics.

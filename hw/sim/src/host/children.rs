@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::{self, Command, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -9,6 +11,8 @@ use std::time::{Duration, Instant};
 use libc::pid_t;
 
 use super::os::{self, HeldSignals};
+use super::seccomp::Listener;
+use super::{Error, channel};
 
 /// The signals that somebody might send us and mean for the command.
 const PASSED_ON: [i32; 8] = [
@@ -33,15 +37,44 @@ pub(super) fn hold_signals() -> HeldSignals {
     HeldSignals::hold(PASSED_ON.into_iter().chain(real_time).chain([libc::SIGCHLD]))
 }
 
-/// Runs `command`, and returns its status once it and all its descendants are gone.
-pub(super) fn run(command: &mut Command, signals: &HeldSignals) -> io::Result<ExitStatus> {
-    os::adopt_orphans()?;
-    signals.prepare(command);
-    let child = command.spawn()?.id() as pid_t;
+/// A command that has started, and whose paused calls wait for an answer.
+pub(super) struct Running {
+    child: pid_t,
+    signals: HeldSignals,
+}
+
+/// Starts `command` under `filter`, and returns it with the listener for its calls.
+pub(super) fn start(
+    mut command: Command,
+    filter: Vec<libc::sock_filter>,
+    signals: HeldSignals,
+) -> Result<(Running, OwnedFd), Error> {
+    os::adopt_orphans().map_err(Error::Resources)?;
+    let (ours, theirs) = UnixStream::pair().map_err(Error::Resources)?;
+    signals.prepare(&mut command);
+    Listener::prepare(&mut command, filter, theirs);
+    let (program, started) = (command.get_program().into(), command.spawn());
+    drop(command);
+    let listener = channel::receive_descriptors(&ours, &mut [0]).ok().and_then(|mut fds| fds.pop());
     os::raise_descriptor_limit();
-    let status = wait_for(child, signals);
-    end_descendants();
-    status
+    match (started, listener) {
+        (Ok(child), Some(listener)) => {
+            Ok((Running { child: child.id() as pid_t, signals }, listener))
+        }
+        (Err(source), Some(_)) => Err(Error::Command { program, source }),
+        (Err(error), None) if error.raw_os_error() == Some(libc::EBUSY) => Err(Error::Nested),
+        (Err(error), None) => Err(Error::Seccomp(error)),
+        (Ok(_), None) => Err(Error::Resources(io::Error::from_raw_os_error(libc::EMFILE))),
+    }
+}
+
+impl Running {
+    /// Returns the command's status once it and all its descendants are gone.
+    pub(super) fn wait(self) -> Result<ExitStatus, Error> {
+        let status = wait_for(self.child, &self.signals);
+        end_descendants();
+        status.map_err(Error::Resources)
+    }
 }
 
 fn wait_for(child: pid_t, signals: &HeldSignals) -> io::Result<ExitStatus> {

@@ -12,6 +12,7 @@ pub(super) const EFAULT: Errno = Errno(libc::EFAULT);
 pub(super) const EINVAL: Errno = Errno(libc::EINVAL);
 pub(super) const EMFILE: Errno = Errno(libc::EMFILE);
 pub(super) const ENODATA: Errno = Errno(libc::ENODATA);
+pub(super) const ENODEV: Errno = Errno(libc::ENODEV);
 pub(super) const ENOENT: Errno = Errno(libc::ENOENT);
 pub(super) const ENOMEM: Errno = Errno(libc::ENOMEM);
 pub(super) const ENOSPC: Errno = Errno(libc::ENOSPC);
@@ -23,6 +24,12 @@ pub(super) const EPROTONOSUPPORT: Errno = Errno(libc::EPROTONOSUPPORT);
 impl From<io::Error> for Errno {
     fn from(error: io::Error) -> Self {
         Self(error.raw_os_error().unwrap_or(libc::EIO))
+    }
+}
+
+impl From<rustix::io::Errno> for Errno {
+    fn from(error: rustix::io::Errno) -> Self {
+        Self(error.raw_os_error())
     }
 }
 

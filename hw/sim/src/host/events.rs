@@ -6,14 +6,14 @@ use std::fs::{File, OpenOptions};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use zerocopy::transmute;
 
 use super::abi::verbs::AsyncEvent;
 use super::caller::{Caller, FileId};
 use super::errno::{EBADF, Result, require};
-use super::os;
+use super::{lock, os};
 use crate::{AsyncKind, Event, EventSink};
 
 /// The events of one context. The card's thread delivers them; commands change where they go.
@@ -49,7 +49,7 @@ pub(super) struct Reported {
 impl Events {
     /// Never call the card while holding this: the card takes it under its own lock.
     pub(super) fn routes(&self) -> MutexGuard<'_, Routes> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
@@ -113,6 +113,11 @@ impl Routes {
         let record =
             |element, kind| transmute!(AsyncEvent { element, kind: kind as u32, reserved: 0 });
         match event {
+            Event::End => {
+                // Readers get what is already in their pipes, and then a hang-up.
+                self.channels.clear();
+                self.asynchronous.clear();
+            }
             Event::Completion { cookie, .. } => {
                 let (to, reported) = self.queues.get_mut(&(cookie as u32))?;
                 self.channels.get_mut(&to.channel?)?.push(to.user_handle.to_ne_bytes());

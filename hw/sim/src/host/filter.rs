@@ -9,6 +9,7 @@ use std::ops::Range;
 
 use libc::{c_long, sock_filter};
 
+use super::ip::INTERFACE_REQUESTS;
 use super::os;
 use super::seccomp::Call;
 
@@ -48,6 +49,53 @@ pub(super) enum Request {
     Access { path: u64 },
     Open { path: u64, close_on_exec: bool },
     OnDescriptor(u32, Operation),
+    Unmap(Unmap),
+    Socket(SocketCall),
+}
+
+/// A call that may take away pages that are registered.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Unmap {
+    Pages { address: u64, len: u64 },
+    Resize { address: u64, len: u64, new_len: u64, may_move: bool, target: Option<u64> },
+}
+
+/// A call whose answer depends on the host's network interfaces.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum SocketCall {
+    AskInterface { request: u32, data: u64 },
+    Bind { fd: u32, address: u64, len: u32 },
+    Connect { fd: u32, address: u64, len: u32 },
+    Name { fd: u32, of_peer: bool, address: u64, len_address: u64 },
+    Accept { fd: u32, address: u64, len_address: u64, flags: u32 },
+    OpenNetlink { flags: i32 },
+    Send { fd: u32, bytes: u64, len: u64 },
+    SendMessage { fd: u32, header: u64 },
+    ReceiveMessage { fd: u32, header: u64, flags: u32 },
+}
+
+impl SocketCall {
+    fn of(call: &Call) -> Option<Self> {
+        let [a, b, c, d, ..] = call.args;
+        let accept = |flags| Self::Accept { fd: a as u32, address: b, len_address: c, flags };
+        let name = |of_peer| Self::Name { fd: a as u32, of_peer, address: b, len_address: c };
+        Some(match call.number {
+            libc::SYS_ioctl if b as u32 != VERBS_IOCTL => {
+                Self::AskInterface { request: b as u32, data: c }
+            }
+            libc::SYS_bind => Self::Bind { fd: a as u32, address: b, len: c as u32 },
+            libc::SYS_connect => Self::Connect { fd: a as u32, address: b, len: c as u32 },
+            libc::SYS_getsockname => name(false),
+            libc::SYS_getpeername => name(true),
+            libc::SYS_accept => accept(0),
+            libc::SYS_accept4 => accept(d as u32),
+            libc::SYS_socket => Self::OpenNetlink { flags: b as i32 },
+            libc::SYS_sendto => Self::Send { fd: a as u32, bytes: b, len: c },
+            libc::SYS_sendmsg => Self::SendMessage { fd: a as u32, header: b },
+            libc::SYS_recvmsg => Self::ReceiveMessage { fd: a as u32, header: b, flags: c as u32 },
+            _ => return None,
+        })
+    }
 }
 
 /// What a paused call does to a descriptor that may be the device.
@@ -61,8 +109,12 @@ pub(super) enum Operation {
 }
 
 impl Request {
-    pub(super) fn of(call: &Call) -> Option<Self> {
-        let [a, b, c, d, _, f] = call.args;
+    pub(super) fn of(call: &Call, reserved: &Range<u32>) -> Option<Self> {
+        if let Some(call) = SocketCall::of(call) {
+            return Some(Self::Socket(call));
+        }
+        let [a, b, c, d, e, f] = call.args;
+        let has = |flag: i32| d as i32 & flag != 0;
         let open =
             |path, flags| Self::Open { path, close_on_exec: flags as i32 & libc::O_CLOEXEC != 0 };
         let on = |operation| Self::OnDescriptor(a as u32, operation);
@@ -82,10 +134,20 @@ impl Request {
             }),
             libc::SYS_write => on(Operation::Write { bytes: b, len: c }),
             libc::SYS_ioctl => on(Operation::Ioctl { header: c }),
-            libc::SYS_mmap => Self::OnDescriptor(
-                call.args[4] as u32,
-                Operation::Map { len: b, shared: d as i32 & libc::MAP_SHARED != 0, offset: f },
-            ),
+            libc::SYS_mmap if !has(libc::MAP_ANONYMOUS) && reserved.contains(&(e as u32)) => {
+                Self::OnDescriptor(
+                    e as u32,
+                    Operation::Map { len: b, shared: has(libc::MAP_SHARED), offset: f },
+                )
+            }
+            libc::SYS_mmap | libc::SYS_munmap => Self::Unmap(Unmap::Pages { address: a, len: b }),
+            libc::SYS_mremap => Self::Unmap(Unmap::Resize {
+                address: a,
+                len: b,
+                new_len: c,
+                may_move: has(libc::MREMAP_MAYMOVE),
+                target: has(libc::MREMAP_FIXED).then_some(e),
+            }),
             _ => return None,
         })
     }
@@ -98,11 +160,12 @@ enum Test {
     Reserved(u32),
 }
 
-/// The filter, or `None` on an architecture that we do not know.
-pub(super) fn program(reserved: &Range<u32>) -> Option<Vec<sock_filter>> {
+/// The filter, or `None` on an architecture that we do not know. It leaves sockets alone unless
+/// the host has network interfaces of its own.
+pub(super) fn program(reserved: &Range<u32>, has_interfaces: bool) -> Option<Vec<sock_filter>> {
     use Test::{Is, Masked, Reserved};
     let read_write = |flags| Masked(flags, libc::O_ACCMODE | libc::O_CREAT, libc::O_RDWR);
-    let paused: [(c_long, &[Test]); 14] = [
+    let paused: [(c_long, &[Test]); 17] = [
         (libc::SYS_ioctl, &[Is(1, VERBS_IOCTL as i32)]),
         (libc::SYS_write, &[Reserved(0)]),
         (libc::SYS_mmap, &[Reserved(4), Masked(3, libc::MAP_ANONYMOUS, 0)]),
@@ -118,10 +181,32 @@ pub(super) fn program(reserved: &Range<u32>) -> Option<Vec<sock_filter>> {
         (libc::SYS_faccessat, &[Is(2, libc::R_OK | libc::W_OK)]),
         (OPEN, &[read_write(1)]),
         (libc::SYS_openat, &[read_write(2)]),
+        (libc::SYS_munmap, &[]),
+        (libc::SYS_mremap, &[]),
+        (
+            libc::SYS_mmap,
+            &[Masked(3, libc::MAP_FIXED | libc::MAP_FIXED_NOREPLACE, libc::MAP_FIXED)],
+        ),
     ];
+    let sockets: [(c_long, &[Test]); 10] = [
+        (libc::SYS_bind, &[]),
+        (libc::SYS_connect, &[]),
+        (libc::SYS_accept, &[]),
+        (libc::SYS_accept4, &[]),
+        (libc::SYS_getsockname, &[]),
+        (libc::SYS_getpeername, &[]),
+        (libc::SYS_socket, &[Is(0, libc::AF_NETLINK), Is(2, libc::NETLINK_ROUTE)]),
+        (libc::SYS_sendto, &[Reserved(0)]),
+        (libc::SYS_sendmsg, &[Reserved(0)]),
+        (libc::SYS_recvmsg, &[Reserved(0)]),
+    ];
+    let questions = INTERFACE_REQUESTS.map(|request| [Is(1, request as i32)]);
+    let questions = questions.iter().map(|tests| (libc::SYS_ioctl, &tests[..]));
+    let paused =
+        paused.into_iter().chain(sockets.into_iter().chain(questions).filter(|_| has_interfaces));
     let mut program =
         vec![load(ARCH), jump(libc::BPF_JEQ, ARCHITECTURE?, 1, 0), finish(libc::SECCOMP_RET_ALLOW)];
-    for (number, tests) in paused.into_iter().filter(|(number, _)| *number >= 0) {
+    for (number, tests) in paused.filter(|(number, _)| *number >= 0) {
         program.extend(rule(number, tests, reserved, libc::SECCOMP_RET_USER_NOTIF));
     }
     // libibverbs lists the host's devices over netlink, and reads sysfs only if that fails.

@@ -3,11 +3,12 @@
 use std::io::{self, IoSlice};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{Ordering, fence};
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::caller::{Caller, MemoryFile};
 use super::errno::{EFAULT, EINVAL, ENOMEM, Errno, Result, require};
 use super::os;
+use super::unmapped::{self, Unmapped, Unmappings};
 use crate::{AddressSpace, Extent};
 
 /// No user address has more bits than this, so the card's addresses keep a process above them.
@@ -21,7 +22,14 @@ const WORD: usize = 8;
 /// never comes to mean another program, whether by `exec` or by the reuse of the id. Only words
 /// are written by the id, just after the file has shown that the program is still there.
 #[derive(Debug, Default)]
-pub(super) struct Memory(RwLock<Vec<(u32, MemoryFile)>>);
+pub(super) struct Memory(RwLock<Vec<Sharer>>);
+
+#[derive(Debug)]
+struct Sharer {
+    process: u32,
+    memory: MemoryFile,
+    unmapped: Arc<Unmapped>,
+}
 
 impl MemoryFile {
     /// Address 0 is unmapped while the program lives, and at the end of the file afterwards.
@@ -82,18 +90,26 @@ impl MemoryFile {
 
 impl Memory {
     /// What to add to an address of the caller's process to make it one of the card's.
-    pub(super) fn base(&self, caller: &Caller<'_>, process: u32) -> Result<u64> {
-        let mut processes = self.0.write().unwrap_or_else(PoisonError::into_inner);
-        let known = processes.iter().position(|(id, memory)| *id == process && memory.is_alive());
-        let index = match known {
-            Some(index) => index,
-            None => {
-                require(processes.len() < 1 << (u64::BITS - ADDRESS_BITS), ENOMEM)?;
-                processes.push((process, caller.open_memory()?));
-                processes.len() - 1
-            }
-        };
-        Ok((index as u64) << ADDRESS_BITS)
+    pub(super) fn base(
+        &self,
+        caller: &Caller<'_>,
+        process: u32,
+        unmappings: &Unmappings,
+    ) -> Result<u64> {
+        let is_caller = |sharer: &Sharer| sharer.process == process && sharer.memory.is_alive();
+        let (known, count) = (self.sharers().iter().position(is_caller), self.sharers().len());
+        if known.is_none() {
+            require(count < 1 << (u64::BITS - ADDRESS_BITS), ENOMEM)?;
+            // Before the lock is taken: this can wait for a host, and the cards must not.
+            let (memory, unmapped) = (caller.open_memory()?, unmappings.watch(process));
+            let mut sharers = self.0.write().unwrap_or_else(PoisonError::into_inner);
+            sharers.push(Sharer { process, memory, unmapped });
+        }
+        Ok((known.unwrap_or(count) as u64) << ADDRESS_BITS)
+    }
+
+    fn sharers(&self) -> RwLockReadGuard<'_, Vec<Sharer>> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn access(
@@ -101,10 +117,14 @@ impl Memory {
         address: u64,
         copy: impl FnOnce(&MemoryFile, u64) -> Result<()>,
     ) -> Result<()> {
-        let processes = self.0.read().unwrap_or_else(PoisonError::into_inner);
-        let (_, memory) = processes.get((address >> ADDRESS_BITS) as usize).ok_or(EFAULT)?;
-        copy(memory, address & ((1 << ADDRESS_BITS) - 1))
+        let (sharers, (index, address)) = (self.sharers(), split(address));
+        copy(&sharers.get(index).ok_or(EFAULT)?.memory, address)
     }
+}
+
+/// One of the card's addresses as a sharer's index and its own address.
+fn split(address: u64) -> (usize, u64) {
+    ((address >> ADDRESS_BITS) as usize, address & ((1 << ADDRESS_BITS) - 1))
 }
 
 /// Ends an access to the file, which should have copied `len` bytes.
@@ -158,6 +178,16 @@ impl AddressSpace for Memory {
         }
         Ok(())
     }
+
+    fn unmappings(&self) -> u64 {
+        unmapped::count()
+    }
+
+    fn was_unmapped(&self, extent: Extent, then: u64) -> bool {
+        let (index, address) = split(extent.address);
+        let range = address..address + extent.len as u64;
+        self.sharers().get(index).is_some_and(|sharer| sharer.unmapped.since(&range, then))
+    }
 }
 
 #[cfg(test)]
@@ -173,7 +203,11 @@ mod tests {
     /// This process's own memory, reached by its id too if one is given.
     fn own(process: Option<u32>) -> Memory {
         let file = OpenOptions::new().read(true).write(true).open("/proc/self/mem").unwrap();
-        Memory(vec![(0, MemoryFile { file, process })].into())
+        only(MemoryFile { file, process })
+    }
+
+    fn only(memory: MemoryFile) -> Memory {
+        Memory(vec![Sharer { process: 0, memory, unmapped: Arc::default() }].into())
     }
 
     fn extent(words: &[AtomicU64], offset: usize, len: usize) -> Extent {
@@ -210,7 +244,7 @@ mod tests {
         let file = OpenOptions::new().read(true).write(true).open(path).unwrap();
         child.kill().and_then(|()| child.wait()).unwrap();
         // Its id now names another process: this one.
-        let memory = Memory(vec![(0, MemoryFile { file, process: Some(process::id()) })].into());
+        let memory = only(MemoryFile { file, process: Some(process::id()) });
         let words = [const { AtomicU64::new(0) }; 2];
         assert_eq!(memory.write_in_order(&[extent(&words, 0, 16)], &[1; 16]), Err(Errno::IO));
         assert_eq!(memory.write(&[extent(&words, 0, 8)], &[1; 8]), Err(Errno::IO));

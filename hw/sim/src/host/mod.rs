@@ -5,39 +5,58 @@
 //! the device (`node`, `uverbs`) with the card's commands. The card then reads rings and moves
 //! data in the programs' own memory (`memory`), and doorbells are stores to shared pages, so the
 //! data path makes no system call, as on hardware.
+//!
+//! Those two threads and a described host's devices make a `machine`, on a `network`. [`run`] has
+//! both in its own process. A [`shared`] network has a process of its own, which runs the machine
+//! of every command that joins it.
 
 mod abi;
 mod caller;
+mod channel;
 mod children;
+mod clock;
 mod errno;
 mod events;
 mod filter;
 mod identity;
+mod ip;
+mod machine;
 mod memory;
+mod network;
 mod node;
 mod options;
 mod os;
 mod paused;
 mod pinning;
 mod seccomp;
+pub mod shared;
 mod switchboard;
 mod sysfs;
+mod tracer;
+mod tree;
+mod unmapped;
 mod uverbs;
 
 use std::ffi::OsString;
-use std::io;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
-use std::panic::resume_unwind;
 use std::process::{Command, ExitCode, ExitStatus};
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 
-pub use identity::{BOARD_ID, DEVICE_NAME, FIRMWARE};
-pub use options::Options;
+pub use identity::{BOARD_ID, FIRMWARE};
+pub use options::{Faulty, Options};
 #[cfg(fuzzing)]
 pub use uverbs::fuzz::fuzz_commands;
 
-use self::seccomp::Listener;
+use self::machine::{Kernel, Programs};
+use self::network::Network;
+use self::tracer::Ancestor;
+use self::tree::Tree;
+use crate::description::Host;
 
 /// Why a command could not be run on the simulator.
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +79,17 @@ pub enum Error {
     /// A thread or a descriptor was not to be had.
     #[error("cannot start the simulator")]
     Resources(#[source] io::Error),
+    /// A shared network would not take the host, or make the change.
+    #[error("{0}")]
+    Refused(String),
+    /// A shared network could not be reached, or has stopped answering.
+    #[error("cannot reach the simulated network {name:?}")]
+    Unreachable {
+        /// Its name.
+        name: String,
+        /// The reason.
+        source: io::Error,
+    },
     /// The command itself did not start.
     #[error("cannot run {}", program.display())]
     Command {
@@ -70,59 +100,59 @@ pub enum Error {
     },
 }
 
-/// Runs `command` so that it and all its descendants find the device [`DEVICE_NAME`] and no other.
+/// Runs `command` so that it and all its descendants find the devices of `host` and no other.
 /// The checker's findings go to standard error. Descendants that outlive it are ended.
 ///
 /// This takes over the process: from now on it holds back the signals that it passes on, and it
 /// reaps every child. Call it from `main`, before starting any thread, and then exit.
-pub fn run(options: &Options, mut command: Command) -> Result<ExitStatus, Error> {
-    let reserved = filter::reserved_descriptors();
-    let filter = filter::program(&reserved).ok_or(Error::Architecture)?;
+pub fn run(host: &Host, options: &Options, command: Command) -> Result<ExitStatus, Error> {
     let signals = children::hold_signals();
-    let device = start_card(options).map_err(Error::Resources)?;
-    let tree = sysfs::Tree::create(&device.card()).map_err(Error::Sysfs)?;
-    command.env("SYSFS_PATH", tree.path());
-    let watcher = os::file_watcher().map_err(Error::Resources)?;
-    let (switchboard, inbox) = switchboard::connect().map_err(Error::Resources)?;
+    let Launch { command, filter, reserved, tree, stderr } = Launch::new(host, command)?;
+    let network = Network::start(options).map_err(Error::Resources)?;
+    let machine = network.add(host, options, tree.open().map_err(Error::Sysfs)?)?;
+    let kernel = Kernel::new().map_err(Error::Resources)?;
     let (stopped, running) = io::pipe().map_err(Error::Resources)?;
+    tell(network.notice_for(options));
 
-    let listener = OnceLock::<Option<Listener>>::new();
-    let installed = || listener.wait().as_ref();
+    let (command, listener) = children::start(command, filter, signals)?;
+    let programs = Programs { listener: listener.into(), tracer: &Ancestor, reserved, stderr };
     thread::scope(|scope| {
-        scope.spawn(|| installed().map(|listener| switchboard.run(listener, &stopped)));
-        scope.spawn(|| {
-            installed()
-                .map(|listener| node::Node::new(&device, listener, reserved, watcher).serve(inbox))
-        });
-        // The filter binds the thread that installs it, so that thread does nothing but run the
-        // command. The other two stop when it ends.
-        let parent = scope.spawn(|| {
-            let _running = running;
-            let (filtering, failure) = match Listener::install(&filter) {
-                Ok(listener) => (Some(listener), None),
-                Err(error) => (None, Some(error)),
-            };
-            let _ = listener.set(filtering);
-            match failure {
-                Some(error) if error.raw_os_error() == Some(libc::EBUSY) => Err(Error::Nested),
-                Some(error) => Err(Error::Seccomp(error)),
-                None => children::run(&mut command, &signals).map_err(|source| Error::Command {
-                    program: command.get_program().into(),
-                    source,
-                }),
-            }
-        });
-        parent.join().unwrap_or_else(|panic| resume_unwind(panic))
+        scope.spawn(|| machine.serve(programs, kernel, stopped.as_fd()));
+        let _running = running;
+        command.wait()
     })
 }
 
-/// The card's thread inherits its scheduling from the one that starts it, and the command must not.
-fn start_card(options: &Options) -> io::Result<uverbs::Device> {
-    let start = || {
-        os::wake_promptly();
-        uverbs::Device::new(options)
-    };
-    thread::scope(|scope| scope.spawn(start).join()).unwrap_or_else(|panic| resume_unwind(panic))
+/// What a command needs on its own side, whichever process is its kernel.
+struct Launch {
+    command: Command,
+    filter: Vec<libc::sock_filter>,
+    reserved: Range<u32>,
+    tree: Tree,
+    stderr: File,
+}
+
+impl Launch {
+    fn new(host: &Host, mut command: Command) -> Result<Self, Error> {
+        let reserved = filter::reserved_descriptors();
+        let filter = filter::program(&reserved, !host.interfaces.is_empty());
+        let filter = filter.ok_or(Error::Architecture)?;
+        let tree = Tree::create().map_err(Error::Sysfs)?;
+        command.env("SYSFS_PATH", tree.path());
+        let stderr = io::stderr().as_fd().try_clone_to_owned().map_err(Error::Resources)?.into();
+        Ok(Self { command, filter, reserved, tree, stderr })
+    }
+}
+
+fn tell(notice: Option<String>) {
+    if let Some(notice) = notice {
+        let _ = writeln!(io::stderr(), "bluebell sim: {notice}");
+    }
+}
+
+/// A bug that one call meets must not fail all later ones.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Makes `status` this process's own: returns its exit code, or dies by its signal.

@@ -1,4 +1,4 @@
-//! The device node: who has it open, and what they do with it.
+//! The device nodes: who has them open, and what they do with them.
 //!
 //! Each opening is a file in memory. Mapping a doorbell page is then an ordinary shared mapping,
 //! and the kernel tells us when the last descriptor and mapping are gone, however that came about.
@@ -6,8 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{File, OpenOptions};
-use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::mpsc::TryRecvError;
@@ -16,10 +15,11 @@ use std::time::{Duration, Instant};
 use super::caller::{FileId, Program};
 use super::errno::{Errno, Result};
 use super::filter::Operation;
+use super::machine::{Machine, Programs};
 use super::os;
 use super::paused::Paused;
 use super::pinning::Ledger;
-use super::seccomp::{Answer, Listener};
+use super::seccomp::Answer;
 use super::switchboard::{Inbox, Job, stat_node};
 use super::uverbs::{Device, Opening, Verbs};
 
@@ -27,24 +27,19 @@ use super::uverbs::{Device, Opening, Verbs};
 const HOUSEKEEPING: Duration = Duration::from_millis(50);
 
 pub(super) struct Node<'a> {
-    device: &'a Device,
-    listener: &'a Listener,
-    reserved: Range<u32>,
+    machine: &'a Machine,
+    programs: &'a Programs<'a>,
     watcher: File,
     watches: BTreeMap<i32, FileId>,
-    openings: BTreeMap<FileId, Opening>,
+    openings: BTreeMap<FileId, (&'a Device, Opening)>,
     ledger: Ledger,
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn new(
-        device: &'a Device,
-        listener: &'a Listener,
-        reserved: Range<u32>,
-        watcher: File,
-    ) -> Self {
-        let (watches, openings, ledger) = Default::default();
-        Self { device, listener, reserved, watcher, watches, openings, ledger }
+    pub(super) fn new(machine: &'a Machine, programs: &'a Programs<'a>, watcher: File) -> Self {
+        let (watches, openings) = Default::default();
+        let ledger = Ledger::new(machine.unmappings.clone());
+        Self { machine, programs, watcher, watches, openings, ledger }
     }
 
     /// Returns when the switchboard has.
@@ -57,11 +52,11 @@ impl<'a> Node<'a> {
             self.release_closed();
             match job {
                 Ok((call, job)) => {
-                    let caller = Paused { listener: self.listener, call: &call };
+                    let caller = self.programs.paused(&call);
                     // A bug of ours must not leave the caller paused for ever.
                     let answer = catch_unwind(AssertUnwindSafe(|| self.answer(&caller, job)));
                     let answer = answer.unwrap_or(Answer::Return(Err(Errno::IO)));
-                    self.listener.answer(&call, answer);
+                    self.programs.listener.answer(&call, answer);
                 }
                 Err(TryRecvError::Empty) => {
                     os::poll([inbox.bell.as_fd(), self.watcher.as_fd()], Some(HOUSEKEEPING));
@@ -72,15 +67,17 @@ impl<'a> Node<'a> {
             if tidied.elapsed() >= HOUSEKEEPING {
                 tidied = Instant::now();
                 self.print_findings();
-                self.openings.values().for_each(Opening::flush_events);
+                let clock = self.machine.network.clock_page();
+                self.openings.values_mut().for_each(|(_, opening)| opening.tidy(&clock));
             }
         }
     }
 
     fn print_findings(&self) {
-        for finding in self.device.fabric.take_findings() {
+        for finding in self.machine.take_findings() {
             // One write, so that the command's own output cannot land inside the line.
-            let _ = io::stderr().write_all(format!("bluebell sim: {finding}\n").as_bytes());
+            let _ =
+                (&self.programs.stderr).write_all(format!("bluebell sim: {finding}\n").as_bytes());
         }
     }
 
@@ -97,16 +94,28 @@ impl<'a> Node<'a> {
 
     fn answer(&mut self, caller: &Paused<'_>, job: Job) -> Answer {
         let (fd, operation) = match job {
-            Job::Open { close_on_exec } => return Answer::Return(self.open(caller, close_on_exec)),
+            Job::Open { device, close_on_exec } => {
+                return Answer::Return(self.open(
+                    caller,
+                    &self.machine.devices[device],
+                    close_on_exec,
+                ));
+            }
             Job::OnDescriptor(fd, operation) => (fd, operation),
         };
-        let Some(opening) = caller.file(fd.into()).ok().and_then(|id| self.openings.get_mut(&id))
+        let Some(&mut (device, ref mut opening)) =
+            caller.file(fd.into()).ok().and_then(|id| self.openings.get_mut(&id))
         else {
             return Answer::Proceed;
         };
-        let mut verbs = Verbs { device: self.device, ledger: &mut self.ledger, opening, caller };
+        let mut verbs = Verbs { device, ledger: &mut self.ledger, opening, caller };
         Answer::Return(match operation {
-            Operation::Stat { status } => stat_node(caller, status),
+            Operation::Stat { status } => stat_node(caller, device, status),
+            Operation::Write { .. } | Operation::Ioctl { .. } | Operation::Map { .. }
+                if device.fabric.is_removed(device.id) =>
+            {
+                Err(Errno::IO)
+            }
             Operation::Write { bytes, len } => verbs.write(bytes, len).map(|()| len),
             Operation::Ioctl { header } => verbs.ioctl(header).map(|()| 0),
             Operation::Map { len, shared, offset } => match verbs.map(len, shared, offset) {
@@ -115,13 +124,9 @@ impl<'a> Node<'a> {
             },
             // A copy outside the reserved range would still take `ioctl`, but nothing else.
             Operation::Duplicate { lowest, close_on_exec } => {
-                let range = self.reserved.start.max(lowest)..self.reserved.end;
-                match caller
-                    .process()
-                    .ok()
-                    .and_then(|process| os::copy_descriptor(process, fd).ok())
-                {
-                    Some(copy) if !range.is_empty() => {
+                let range = self.programs.reserved.start.max(lowest)..self.programs.reserved.end;
+                match caller.copy(fd) {
+                    Ok(copy) if !range.is_empty() => {
                         caller.give_within(copy.as_fd(), range, close_on_exec).map(u64::from)
                     }
                     _ => return Answer::Proceed,
@@ -130,7 +135,12 @@ impl<'a> Node<'a> {
         })
     }
 
-    fn open(&mut self, caller: &Paused<'_>, close_on_exec: bool) -> Result<u64> {
+    fn open(
+        &mut self,
+        caller: &Paused<'_>,
+        device: &'a Device,
+        close_on_exec: bool,
+    ) -> Result<u64> {
         let opening = Opening::new()?;
         let id = FileId::of(&opening.file.metadata()?);
         let mut theirs =
@@ -138,7 +148,9 @@ impl<'a> Node<'a> {
         // A write that escapes the filter then fails, since the file cannot grow.
         theirs.seek(SeekFrom::End(0))?;
         self.watches.insert(os::watch_for_close(&self.watcher, &opening.file)?, id);
-        self.openings.insert(id, opening);
-        caller.give_within(theirs.as_fd(), self.reserved.clone(), close_on_exec).map(u64::from)
+        self.openings.insert(id, (device, opening));
+        caller
+            .give_within(theirs.as_fd(), self.programs.reserved.clone(), close_on_exec)
+            .map(u64::from)
     }
 }

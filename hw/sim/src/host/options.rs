@@ -1,17 +1,18 @@
-//! The host and the card that programs find.
+//! How a host's kernel and cards behave, which its description leaves open.
 
-use crate::{Chaos, LinkLayer, Sabotage};
+use serde::{Deserialize, Serialize};
+
+use crate::Sabotage;
 
 /// What [`run`](super::run) simulates. Start from the default and set fields.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Options {
     /// Decides the card's choices. Programs run in real time, so it does not make a run repeat.
-    pub seed: u64,
-    /// The legal liberties that the card takes.
-    pub chaos: Chaos,
-    /// What the port speaks.
-    pub link_layer: LinkLayer,
+    /// With none, chaos picks one and prints it.
+    pub seed: Option<u64>,
+    /// Whether the cards take every legal liberty.
+    pub chaos: bool,
     /// Whether the card promises to place each message's bytes in order. By default it does on
     /// x86 only, where alone libibverbs passes the promise on (`ibv_query_qp_data_in_order`).
     pub places_in_order: bool,
@@ -23,8 +24,27 @@ pub struct Options {
     pub limits_locked_memory: bool,
     /// Whether the kernel has `RDMA_VERBS_IOCTL`, or only the older `write()` commands.
     pub ioctl: bool,
-    /// A promise that the card breaks, for one message in every so many.
-    pub sabotage: Option<(Sabotage, u64)>,
+    /// A promise that the cards break.
+    pub sabotage: Option<Faulty>,
+}
+
+/// A promise that the cards break.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Faulty {
+    /// How they break it.
+    #[serde(with = "SerializedSabotage")]
+    pub sabotage: Sabotage,
+    /// They do so for one message in every so many.
+    pub period: u64,
+}
+
+/// `bluebell` exports [`Sabotage`], so an implementation on it would be promised for good.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Sabotage")]
+enum SerializedSabotage {
+    Corrupt,
+    Drop,
+    Misorder,
 }
 
 impl Options {
@@ -35,9 +55,8 @@ impl Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            seed: 0,
-            chaos: Chaos::empty(),
-            link_layer: LinkLayer::InfiniBand,
+            seed: None,
+            chaos: false,
             places_in_order: cfg!(target_arch = "x86_64"),
             write_combining: true,
             uars: Self::MAX_UARS,

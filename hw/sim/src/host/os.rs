@@ -41,7 +41,7 @@ pub(super) fn fixed_size_memory_file(len: u64) -> io::Result<File> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
     // SAFETY: the name is a C string, and the descriptor is new, so nothing else owns it.
     let file =
-        unsafe { File::from_raw_fd(checked(libc::memfd_create(c"uverbs0".as_ptr(), flags))?) };
+        unsafe { File::from_raw_fd(checked(libc::memfd_create(c"uverbs".as_ptr(), flags))?) };
     file.set_len(len)?;
     let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
     // SAFETY: this command takes an integer.
@@ -227,6 +227,42 @@ pub(super) fn adopt_orphans() -> io::Result<()> {
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
         checked(libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1 as libc::c_ulong)).map(drop)
     }
+}
+
+/// Makes `command` nobody's child, in a session of its own, so that it outlives this process and
+/// its terminal's signals. The child that `spawn` returns has exited already.
+pub(super) fn detach(command: &mut Command) {
+    // SAFETY: the closure makes only async-signal-safe calls, which take integers.
+    unsafe {
+        command.pre_exec(|| match checked(libc::fork())? {
+            0 => checked(libc::setsid()).map(drop),
+            _ => libc::_exit(0),
+        })
+    };
+}
+
+/// Has every descriptor but the standard three closed when `command` starts. A pipe that a
+/// long-lived process inherited would keep its reader waiting.
+pub(super) fn withhold_descriptors(command: &mut Command) -> io::Result<()> {
+    let names = std::fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.file_name());
+    let open: Vec<c_int> = names.filter_map(|name| name.to_str()?.parse().ok()).collect();
+    // SAFETY: the closure makes only an async-signal-safe call, which takes integers.
+    unsafe {
+        command.pre_exec(move || {
+            for &fd in open.iter().filter(|fd| **fd > libc::STDERR_FILENO) {
+                libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+            Ok(())
+        })
+    };
+    Ok(())
+}
+
+/// The index of one of this namespace's network interfaces.
+pub(super) fn interface_index(name: &str) -> Option<u32> {
+    let name = CString::new(name).ok()?;
+    // SAFETY: the name is a C string that outlives the call.
+    Some(unsafe { libc::if_nametoindex(name.as_ptr()) }).filter(|index| *index != 0)
 }
 
 pub(super) fn send_signal(pid: pid_t, signal: c_int) {

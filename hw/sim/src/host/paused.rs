@@ -1,14 +1,14 @@
 //! A real program's thread, paused in a system call and reached through `/proc`.
 
-use std::fs::{self, OpenOptions};
-use std::io::IoSlice;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::caller::{FileId, MemoryFile, Program};
 use super::errno::{EBADF, EFAULT, EMFILE, Result, require};
-use super::os;
 use super::seccomp::{Call, Listener};
+use super::tracer::Tracer;
 
 /// The bit of `CAP_IPC_LOCK` in a capability set.
 const MAY_LOCK_MEMORY: u64 = 1 << 14;
@@ -16,6 +16,7 @@ const MAY_LOCK_MEMORY: u64 = 1 << 14;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Paused<'a> {
     pub listener: &'a Listener,
+    pub tracer: &'a dyn Tracer,
     pub call: &'a Call,
 }
 
@@ -31,10 +32,12 @@ impl Paused<'_> {
 
     /// As much of `len` bytes as is mapped.
     pub(super) fn read_up_to(&self, address: u64, len: usize) -> Vec<u8> {
-        let mut bytes = vec![0; len];
-        let read = os::read_process(self.call.thread, address, &mut bytes);
-        bytes.truncate(read);
-        bytes
+        if len == 0 { Vec::new() } else { self.tracer.read(self.call.thread, address, len) }
+    }
+
+    /// A copy of one of its descriptors.
+    pub(super) fn copy(&self, fd: u32) -> Result<OwnedFd> {
+        self.tracer.copy_descriptor(self.process()?, fd)
     }
 
     /// Gives the caller a copy of `fd` under the highest free number in `range`, which is the
@@ -60,7 +63,7 @@ impl Program for Paused<'_> {
     }
 
     fn open_memory(&self) -> Result<MemoryFile> {
-        let file = OpenOptions::new().read(true).write(true).open(self.proc_path("mem"))?;
+        let file = self.tracer.open_memory(self.call.thread)?;
         let process = Some(self.process()?);
         require(self.listener.is_waiting(self.call), EFAULT)?;
         Ok(MemoryFile { file, process })
@@ -68,8 +71,7 @@ impl Program for Paused<'_> {
 
     fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         require(self.listener.is_waiting(self.call), EFAULT)?;
-        let written = os::write_process(self.call.thread, address, &[IoSlice::new(bytes)]);
-        require(written == bytes.len(), EFAULT)
+        require(self.tracer.write(self.call.thread, address, bytes), EFAULT)
     }
 
     fn file(&self, fd: i64) -> Result<FileId> {
@@ -84,10 +86,16 @@ impl Program for Paused<'_> {
     fn check_mapped(&self, range: Range<u64>, writable: bool) -> Result<()> {
         let wanted = if writable { "rw" } else { "r" };
         let mut next = range.start;
-        for line in self.proc_text("maps")?.lines() {
-            let Some((mapping, permissions)) = parse_mapping(line) else { continue };
+        // Linux maps downwards and lists upwards, so new memory is near the start of a long list.
+        for line in BufReader::new(File::open(self.proc_path("maps"))?).split(b'\n') {
+            let line = line?;
+            let line = String::from_utf8_lossy(&line);
+            let Some((mapping, permissions)) = parse_mapping(&line) else { continue };
             if mapping.contains(&next) && permissions.starts_with(wanted) {
                 next = mapping.end;
+            }
+            if mapping.end >= range.end {
+                break;
             }
         }
         require(next >= range.end, EFAULT)

@@ -3,15 +3,21 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 
 use super::caller::Caller;
 use super::errno::{EFAULT, EINVAL, ENOMEM, EPERM, Result, require};
 use super::memory::{ADDRESS_BITS, Memory};
 use super::os;
+use super::unmapped::Unmappings;
 
-/// The bytes that each process has pinned, in all its contexts together.
+/// What a host's processes have pinned.
 #[derive(Debug, Default)]
-pub(super) struct Ledger(BTreeMap<u32, Weak<Cell<u64>>>);
+pub(super) struct Ledger {
+    /// The bytes of each, in all its contexts together.
+    totals: BTreeMap<u32, Weak<Cell<u64>>>,
+    unmappings: Arc<Unmappings>,
+}
 
 /// Memory that counts against its process's `RLIMIT_MEMLOCK` until this is dropped.
 #[derive(Debug)]
@@ -23,6 +29,10 @@ pub(super) struct Pinned {
 }
 
 impl Ledger {
+    pub(super) fn new(unmappings: Arc<Unmappings>) -> Self {
+        Self { totals: BTreeMap::new(), unmappings }
+    }
+
     /// Makes the checks of Linux's `ib_umem_get`, in its order.
     pub(super) fn pin(
         &mut self,
@@ -43,14 +53,14 @@ impl Ledger {
         require(limit != Some(0), EPERM)?;
         let bytes = pages.end - pages.start;
         require(bytes > 0 && bytes / page <= u32::MAX.into(), EINVAL)?;
-        self.0.retain(|_, total| total.strong_count() > 0);
-        let total = self.0.get(&process).and_then(Weak::upgrade).unwrap_or_default();
+        self.totals.retain(|_, total| total.strong_count() > 0);
+        let total = self.totals.get(&process).and_then(Weak::upgrade).unwrap_or_default();
         require(limit.is_none_or(|limit| total.get() + bytes <= limit), ENOMEM)?;
         caller.check_mapped(pages, writable)?;
         require(end <= 1 << ADDRESS_BITS, EFAULT)?;
-        let address = memory.base(caller, process)? + start;
+        let address = memory.base(caller, process, &self.unmappings)? + start;
         total.set(total.get() + bytes);
-        self.0.insert(process, Rc::downgrade(&total));
+        self.totals.insert(process, Rc::downgrade(&total));
         Ok(Pinned { address, bytes, total })
     }
 }

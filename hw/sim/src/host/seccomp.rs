@@ -5,7 +5,11 @@
 
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 
+use super::channel;
 use super::errno::{Errno, Result};
 use super::os::{self, checked};
 
@@ -34,9 +38,30 @@ pub(super) enum Answer {
 #[derive(Debug)]
 pub(super) struct Listener(OwnedFd);
 
+impl From<OwnedFd> for Listener {
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
+    }
+}
+
 impl Listener {
+    /// Has `command` filter itself just before its `exec`, and send its listener over `socket`.
+    /// None of our own threads is filtered, so none can come to wait for itself.
+    pub(super) fn prepare(
+        command: &mut Command,
+        filter: Vec<libc::sock_filter>,
+        socket: UnixStream,
+    ) {
+        let hand_over = move || {
+            let Self(listener) = Self::install(&filter)?;
+            channel::send_descriptors(&socket, &[0], &[listener.as_fd()]).map(drop)
+        };
+        // SAFETY: the closure only makes system calls on data that it owns, and allocates nothing.
+        unsafe { command.pre_exec(hand_over) };
+    }
+
     /// Filters the calling thread and every process that it starts. Other threads are unaffected.
-    pub(super) fn install(filter: &[libc::sock_filter]) -> io::Result<Self> {
+    fn install(filter: &[libc::sock_filter]) -> io::Result<Self> {
         let program =
             libc::sock_fprog { len: filter.len() as u16, filter: filter.as_ptr().cast_mut() };
         let attempt = |flags: libc::c_ulong| {

@@ -1,24 +1,36 @@
-//! Picks up each paused call at once, and answers those that do not need the device.
+//! Picks up each paused call at once, and answers those that do not need a device.
 //!
 //! It has a thread to itself so that a program's unrelated calls never wait behind the card.
 
 use std::fs::File;
-use std::io::{self, PipeReader, Write};
-use std::os::fd::AsFd;
+use std::io::{self, Write};
+use std::os::fd::BorrowedFd;
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 
 use super::caller::Program;
-use super::errno::{ENOENT, Result};
+use super::errno::{ENOENT, Errno, Result};
 use super::filter::{Operation, Request};
-use super::identity::{NODE_DIRECTORY, NODE_MAJOR, NODE_MINOR, NODE_NAME};
+use super::identity::{NODE_DIRECTORY, NODE_MAJOR};
+use super::ip::{self, Connection};
+use super::machine::{Machine, Programs};
 use super::os;
 use super::paused::Paused;
-use super::seccomp::{Answer, Call, Listener};
+use super::seccomp::{Answer, Call};
+use super::uverbs::Device;
+use crate::description::Node;
 
-/// A call that needs the device.
+/// More than the path of any node has.
+const PATH_BYTES: usize = 32;
+
+/// A call that needs a device.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Job {
-    Open { close_on_exec: bool },
+    /// The device is named by its place among the host's.
+    Open {
+        device: usize,
+        close_on_exec: bool,
+    },
     OnDescriptor(u32, Operation),
 }
 
@@ -43,59 +55,87 @@ pub(super) fn connect() -> io::Result<(Switchboard, Inbox)> {
 }
 
 impl Switchboard {
-    /// Returns when the other end of `stop` is closed.
-    pub(super) fn run(self, listener: &Listener, stop: &PipeReader) {
+    /// Returns when `stop` is readable or closed, or no program is left.
+    pub(super) fn run(self, machine: &Machine, programs: &Programs<'_>, stop: BorrowedFd<'_>) {
         os::wake_promptly();
-        let Self { jobs, bell } = self;
+        let (Self { jobs, bell }, listener) = (self, &programs.listener);
         let ring = || drop((&bell).write(&1_u64.to_ne_bytes()));
-        while let Some(call) = listener.next(stop.as_fd()) {
-            match sort(&Paused { listener, call: &call }) {
-                Sorted::Answered(answer) => listener.answer(&call, answer),
-                Sorted::ForDevice(job) if jobs.send((call, job)).is_ok() => ring(),
-                Sorted::ForDevice(_) => {
-                    listener.answer(&call, Answer::Return(Err(crate::Errno::IO)))
+        let fail = |call, errno| listener.answer(&call, Answer::Return(Err(errno)));
+        thread::scope(|scope| {
+            while let Some(call) = listener.next(stop) {
+                match sort(machine, programs, &programs.paused(&call)) {
+                    Sorted::Answered(answer) => listener.answer(&call, answer),
+                    Sorted::ForDevice(job) if jobs.send((call, job)).is_ok() => ring(),
+                    Sorted::ForDevice(_) => fail(call, Errno::IO),
+                    Sorted::Connecting(connection) => {
+                        let connect =
+                            move || listener.answer(&call, Answer::Return(connection.make()));
+                        if let Err(error) = thread::Builder::new().spawn_scoped(scope, connect) {
+                            fail(call, error.into());
+                        }
+                    }
                 }
             }
-        }
-        drop(jobs);
-        ring();
+            drop(jobs);
+            ring();
+        });
     }
 }
 
-enum Sorted {
+pub(super) enum Sorted {
     Answered(Answer),
     ForDevice(Job),
+    /// It may have to wait, so it gets a thread.
+    Connecting(Connection),
 }
 
-fn sort(caller: &Paused<'_>) -> Sorted {
+fn sort(machine: &Machine, programs: &Programs<'_>, caller: &Paused<'_>) -> Sorted {
     let returns = |result| Sorted::Answered(Answer::Return(result));
-    let (path, request) = match Request::of(caller.call) {
-        Some(Request::OnDescriptor(fd, operation)) => {
+    let proceeds = Sorted::Answered(Answer::Proceed);
+    let Some(request) = Request::of(caller.call, &programs.reserved) else { return proceeds };
+    let path = match request {
+        Request::OnDescriptor(fd, operation) => {
             return Sorted::ForDevice(Job::OnDescriptor(fd, operation));
         }
-        Some(
-            request @ (Request::Stat { path, .. }
-            | Request::Access { path }
-            | Request::Open { path, .. }),
-        ) => (path, request),
-        None => return Sorted::Answered(Answer::Proceed),
-    };
-    let path = caller.read_up_to(path, NODE_DIRECTORY.len() + NODE_NAME.len() + 1);
-    match path.strip_prefix(NODE_DIRECTORY.as_bytes()) {
-        None => Sorted::Answered(Answer::Proceed),
-        // The host's own devices and its connection manager.
-        Some(name) if name.strip_suffix(b"\0") != Some(NODE_NAME.as_bytes()) => {
-            returns(Err(ENOENT))
+        Request::Unmap(call) => {
+            machine.unmappings.note(caller, call);
+            return proceeds;
         }
-        Some(_) => match request {
-            Request::Open { close_on_exec, .. } => Sorted::ForDevice(Job::Open { close_on_exec }),
-            Request::Stat { status, .. } => returns(stat_node(caller, status)),
-            _ => returns(Ok(0)),
-        },
+        Request::Socket(call) => {
+            let sockets = ip::Sockets { machine, reserved: &programs.reserved, caller };
+            return sockets.sort(call).unwrap_or_else(|errno| returns(Err(errno)));
+        }
+        Request::Stat { path, .. } | Request::Access { path } | Request::Open { path, .. } => path,
+    };
+    let path = caller.read_up_to(path, PATH_BYTES);
+    let path = String::from_utf8_lossy(path.split(|byte| *byte == 0).next().unwrap_or_default());
+    // libibverbs tries this link if it cannot open the node.
+    let by_numbers = path.strip_prefix(&format!("/dev/char/{NODE_MAJOR}:"));
+    let by_name = path.strip_prefix(NODE_DIRECTORY);
+    if by_name.or(by_numbers).is_none() {
+        return proceeds;
+    }
+    let is_named = |Device { node, .. }: &Device| {
+        by_name == Some(&node.name()) || by_numbers == Some(&node.minor().to_string())
+    };
+    // Any other is one of the real machine's devices, or its connection manager.
+    let Some(index) = machine.devices.iter().position(is_named) else {
+        return returns(Err(ENOENT));
+    };
+    let device = &machine.devices[index];
+    let node = if device.fabric.is_removed(device.id) { Node::Missing } else { device.card().node };
+    match (request, node.open()) {
+        (Request::Stat { status, .. }, _) if node != Node::Missing => {
+            returns(stat_node(caller, device, status))
+        }
+        (Request::Open { close_on_exec, .. }, Ok(())) => {
+            Sorted::ForDevice(Job::Open { device: index, close_on_exec })
+        }
+        (_, allowed) => returns(allowed.map(|()| 0)),
     }
 }
 
-/// Answers `stat` or `fstat` for the device node.
-pub(super) fn stat_node(caller: &Paused<'_>, status: u64) -> Result<u64> {
-    caller.write(status, &os::character_device_status(NODE_MAJOR, NODE_MINOR)).map(|()| 0)
+/// Answers `stat` or `fstat` for a device's node.
+pub(super) fn stat_node(caller: &Paused<'_>, device: &Device, status: u64) -> Result<u64> {
+    caller.write(status, &os::character_device_status(NODE_MAJOR, device.node.minor())).map(|()| 0)
 }

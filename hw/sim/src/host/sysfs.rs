@@ -4,62 +4,26 @@ use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
 use std::net::Ipv6Addr;
-use std::os::unix::fs::{MetadataExt, symlink};
-use std::path::{self, Path, PathBuf};
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
-use super::identity::{
-    BOARD_ID, DEVICE_NAME, FIRMWARE, INTERFACE, NODE_MAJOR, NODE_MINOR, NODE_NAME, PCI_DEVICE,
-    PCI_VENDOR,
-};
+use super::identity::{BOARD_ID, FIRMWARE, NODE_MAJOR, NodeNumber, PCI_DEVICE, PCI_VENDOR};
+use super::ip::INTERFACE_MTU;
 use super::os;
-use crate::{CardConfig, GidKind, LinkLayer, Port};
+use crate::description::{Guid, Transport};
+use crate::{CardConfig, GidKind, Interfaces, LinkLayer, Port, PortState, Standing};
 
-const PREFIX: &str = "bluebell-sim-";
+const DEVICES: &str = "class/infiniband";
+const NODES: &str = "class/infiniband_verbs";
+const INTERFACES: &str = "class/net";
+const BUS: &str = "devices/pci0000:bb";
 
-/// A temporary directory to point `SYSFS_PATH` at.
+/// A host's tree. It is reached by a descriptor, and its links are relative, so that it does not
+/// matter where its programs find it.
 #[derive(Debug)]
-pub(super) struct Tree {
-    root: TempDir,
-    /// Held for as long as the tree is in use.
-    _lock: File,
-}
-
-impl Tree {
-    pub(super) fn create(card: &CardConfig) -> io::Result<Self> {
-        let parent = path::absolute(std::env::temp_dir())?;
-        remove_abandoned(&parent);
-        let root = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
-        let lock = File::open(root.path())?;
-        // Where the file system has no locks, nobody can take the tree for abandoned either.
-        let _ = lock.lock();
-        describe(root.path(), card)?;
-        Ok(Self { root, _lock: lock })
-    }
-
-    pub(super) fn path(&self) -> &Path {
-        self.root.path()
-    }
-}
-
-/// Removes the trees of earlier runs that were killed outright. A tree is locked before it is filled.
-fn remove_abandoned(parent: &Path) {
-    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
-        let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
-            && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == os::user_id());
-        let board = || {
-            fs::read_to_string(
-                entry.path().join("class/infiniband").join(DEVICE_NAME).join("board_id"),
-            )
-        };
-        if is_ours
-            && board().is_ok_and(|board| board.trim() == BOARD_ID)
-            && File::open(entry.path()).is_ok_and(|tree| tree.try_lock().is_ok())
-        {
-            let _ = fs::remove_dir_all(entry.path());
-        }
-    }
+pub(super) struct Sysfs {
+    root: PathBuf,
+    _directory: File,
 }
 
 fn put(directory: &Path, files: &[(&str, &dyn Display)]) -> io::Result<()> {
@@ -67,61 +31,165 @@ fn put(directory: &Path, files: &[(&str, &dyn Display)]) -> io::Result<()> {
     files.iter().try_for_each(|(name, value)| fs::write(directory.join(name), format!("{value}\n")))
 }
 
-/// Groups of four hexadecimal digits, as sysfs writes GUIDs and GIDs.
-fn grouped(groups: &[u16]) -> String {
-    groups.iter().map(|group| format!("{group:04x}")).collect::<Vec<_>>().join(":")
+/// As [`put`], for files that a program may be reading.
+fn replace(directory: &Path, files: &[(&str, &dyn Display)]) -> io::Result<()> {
+    files.iter().try_for_each(|&(name, value)| {
+        put(directory, &[(".new", value)])?;
+        fs::rename(directory.join(".new"), directory.join(name))
+    })
 }
 
-fn describe(root: &Path, card: &CardConfig) -> io::Result<()> {
-    let pci = root.join("devices/pci0000:bb/0000:bb:00.0");
-    let modalias =
-        format!("pci:v{PCI_VENDOR:08X}d{PCI_DEVICE:08X}sv{PCI_VENDOR:08X}sd00000007bc02sc07i00");
-    put(
-        &pci,
-        &[
-            ("modalias", &modalias),
-            ("vendor", &format!("{PCI_VENDOR:#06x}")),
-            ("device", &format!("{PCI_DEVICE:#06x}")),
-            ("numa_node", &-1),
-            ("current_link_speed", &"8.0 GT/s PCIe"),
-            ("current_link_width", &16),
-        ],
-    )?;
+impl Sysfs {
+    pub(super) fn new(directory: File) -> Self {
+        Self { root: os::path_of(&directory).into(), _directory: directory }
+    }
 
-    // Each class lists links into the PCI device's directory, and UCX follows them back to it.
-    let member = |class: &str, name: &str| -> io::Result<PathBuf> {
-        let (directory, listing) = (pci.join(class).join(name), root.join("class").join(class));
-        fs::create_dir_all(&directory)?;
-        fs::create_dir_all(&listing)?;
-        symlink(&pci, directory.join("device"))?;
-        symlink(&directory, listing.join(name))?;
-        Ok(directory)
-    };
+    /// Fills the tree, and returns the number of each card's node.
+    pub(super) fn describe(
+        &self,
+        cards: &[CardConfig],
+        interfaces: &Interfaces,
+    ) -> io::Result<Vec<NodeNumber>> {
+        for interface in interfaces.iter() {
+            put(
+                &self.root.join(INTERFACES).join(&interface.name),
+                &[("ifindex", &interface.index), ("mtu", &INTERFACE_MTU), ("operstate", &"up")],
+            )?;
+        }
+        fs::create_dir_all(self.root.join(DEVICES))?;
+        let nodes = self.make_nodes(cards.len())?;
+        for (slot, (card, &node)) in cards.iter().zip(&nodes).enumerate() {
+            let pci = Path::new(BUS).join(format!("0000:bb:{:02x}.{}", slot / 8, slot % 8));
+            self.describe_function(&pci, card)?;
+            self.describe_node(&pci, card, node)?;
+            self.describe_device(&pci, card)?;
+            self.describe_states(card)?;
+        }
+        Ok(nodes)
+    }
 
-    let numbers = format!("{NODE_MAJOR}:{NODE_MINOR}");
-    let node = member("infiniband_verbs", NODE_NAME)?;
-    put(&node, &[("abi_version", &1), ("dev", &numbers), ("ibdev", &DEVICE_NAME)])?;
-    put(&root.join("class/infiniband_verbs"), &[("abi_version", &6)])?;
+    /// Links two paths from the root.
+    fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let directory = from.parent().unwrap_or(from);
+        fs::create_dir_all(self.root.join(directory))?;
+        let root: PathBuf = directory.components().map(|_| "..").collect();
+        symlink(root.join(to), self.root.join(from))
+    }
 
-    let device = member("infiniband", DEVICE_NAME)?;
-    let guid = grouped(&Ipv6Addr::from_bits(card.guid.into()).segments()[4..]);
-    put(
-        &device,
-        &[
-            ("node_type", &"1: CA"),
-            ("node_guid", &guid),
-            ("sys_image_guid", &guid),
-            ("node_desc", &"bluebell simulated ConnectX"),
-            ("fw_ver", &FIRMWARE),
-            ("board_id", &BOARD_ID),
-            ("hca_type", &format!("MT{PCI_DEVICE}")),
-            ("hw_rev", &"0x0"),
-        ],
-    )?;
-    card.ports
-        .iter()
-        .zip(1..)
-        .try_for_each(|(port, number)| describe_port(&device.join(format!("ports/{number}")), port))
+    /// libibverbs lists devices as `readdir` gives their nodes, in an order that only the file
+    /// system knows. So the nodes are made first, and then given to the cards in that order.
+    fn make_nodes(&self, count: usize) -> io::Result<Vec<NodeNumber>> {
+        let class = self.root.join(NODES);
+        put(&class, &[("abi_version", &6)])?;
+        (0..count as u32).try_for_each(|it| fs::create_dir(class.join(NodeNumber(it).name())))?;
+        let names = fs::read_dir(class)?.flatten().map(|entry| entry.file_name());
+        let numbers = names.filter_map(|name| name.to_str()?.strip_prefix("uverbs")?.parse().ok());
+        Ok(numbers.map(NodeNumber).collect())
+    }
+
+    /// Every device claims to be a ConnectX-5 here, so that libibverbs gives it to libmlx5.
+    fn describe_function(&self, pci: &Path, card: &CardConfig) -> io::Result<()> {
+        let modalias = format!(
+            "pci:v{PCI_VENDOR:08X}d{PCI_DEVICE:08X}sv{PCI_VENDOR:08X}sd00000007bc02sc07i00"
+        );
+        put(
+            &self.root.join(pci),
+            &[
+                ("modalias", &modalias),
+                ("vendor", &format!("{PCI_VENDOR:#06x}")),
+                ("device", &format!("{PCI_DEVICE:#06x}")),
+                ("numa_node", &-1),
+                ("current_link_speed", &"8.0 GT/s PCIe"),
+                ("current_link_width", &16),
+            ],
+        )?;
+        if card.virtual_function {
+            let physical = Path::new(BUS).join("0000:bc:00.0");
+            fs::create_dir_all(self.root.join(&physical))?;
+            self.link(&pci.join("physfn"), &physical)?;
+        }
+        for (number, port) in card.ports.iter().enumerate() {
+            let Some(name) = &port.interface else { continue };
+            let (interface, listed) =
+                (Path::new(INTERFACES).join(name), pci.join("net").join(name));
+            put(&self.root.join(&interface), &[("dev_port", &number)])?;
+            // Ports that are bonded share one.
+            for (from, to) in [(&listed, &*interface), (&interface.join("device"), pci)] {
+                if !self.root.join(from).exists() {
+                    self.link(from, to)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn describe_node(&self, pci: &Path, card: &CardConfig, number: NodeNumber) -> io::Result<()> {
+        let node = Path::new(NODES).join(number.name());
+        let numbers = format!("{NODE_MAJOR}:{}", number.minor());
+        put(
+            &self.root.join(&node),
+            &[("abi_version", &1), ("dev", &numbers), ("ibdev", &card.name)],
+        )?;
+        self.link(&node.join("device"), pci)?;
+        self.link(&pci.join("infiniband_verbs").join(number.name()), &node)
+    }
+
+    fn describe_device(&self, pci: &Path, card: &CardConfig) -> io::Result<()> {
+        // The class lists a link into the PCI device's directory, and UCX follows it back there.
+        let device = pci.join("infiniband").join(&card.name);
+        self.link(&device.join("device"), pci)?;
+        self.link(&Path::new(DEVICES).join(&card.name), &device)?;
+        let node_type = match card.transport {
+            Transport::InfiniBand => "1: CA",
+            Transport::Iwarp => "4: RNIC",
+            Transport::Other => "7: unspecified",
+        };
+        let directory = self.root.join(device);
+        put(
+            &directory,
+            &[
+                ("node_type", &node_type),
+                ("node_guid", &Guid(card.guid)),
+                ("sys_image_guid", &Guid(card.guid)),
+                ("node_desc", &"bluebell simulated ConnectX"),
+                ("fw_ver", &FIRMWARE),
+                ("board_id", &BOARD_ID),
+                ("hca_type", &format!("MT{PCI_DEVICE}")),
+                ("hw_rev", &"0x0"),
+            ],
+        )?;
+        let mut ports = (1..).zip(&card.ports);
+        ports.try_for_each(|(number, port)| {
+            describe_port(&directory.join(format!("ports/{number}")), port)
+        })
+    }
+
+    /// Writes all that changes with the state of a card's ports.
+    pub(super) fn describe_states(&self, card: &CardConfig) -> io::Result<()> {
+        for (number, port) in (1..).zip(&card.ports) {
+            let is_down = port.state == PortState::Down;
+            let name = format!("{:?}", port.state).to_uppercase();
+            replace(
+                &self.root.join(DEVICES).join(&card.name).join(format!("ports/{number}")),
+                &[
+                    ("lid", &format!("{:#x}", port.assigned_lid())),
+                    ("sm_lid", &format!("{:#x}", port.sm_lid)),
+                    ("phys_state", &if is_down { "3: Disabled" } else { "5: LinkUp" }),
+                    ("state", &format!("{}: {name}", port.state as u8)),
+                ],
+            )?;
+            if let Some(name) = &port.interface {
+                let state = if is_down { "down" } else { "up" };
+                replace(&self.root.join(INTERFACES).join(name), &[("operstate", &state)])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove(&self, card: &CardConfig, node: NodeNumber) -> io::Result<()> {
+        fs::remove_dir_all(self.root.join(NODES).join(node.name()))?;
+        fs::remove_file(self.root.join(DEVICES).join(&card.name))
+    }
 }
 
 fn describe_port(directory: &Path, port: &Port) -> io::Result<()> {
@@ -129,30 +197,35 @@ fn describe_port(directory: &Path, port: &Port) -> io::Result<()> {
     put(
         directory,
         &[
-            ("state", &if port.active { "4: ACTIVE" } else { "1: DOWN" }),
-            ("phys_state", &if port.active { "5: LinkUp" } else { "3: Disabled" }),
             ("link_layer", &if is_ethernet { "Ethernet" } else { "InfiniBand" }),
             ("rate", &"100 Gb/sec (4X EDR)"),
-            ("lid", &format!("{:#x}", port.lid)),
             ("lid_mask_count", &0),
-            ("sm_lid", &format!("{:#x}", port.lid)),
             ("sm_sl", &0),
         ],
     )?;
-    put(&directory.join("pkeys"), &[("0", &"0xffff")])?;
-    for (index, gid) in port.gids.iter().enumerate() {
-        let name = index.to_string();
-        let address = Ipv6Addr::from(gid.map_or([0; 16], |gid| gid.address));
-        put(&directory.join("gids"), &[(&name, &grouped(&address.segments()))])?;
+    for (index, key) in port.pkeys.iter().enumerate() {
+        put(&directory.join("pkeys"), &[(&index.to_string(), &format!("{key:#06x}"))])?;
+    }
+    let [gids, types, interfaces] =
+        ["gids", "gid_attrs/types", "gid_attrs/ndevs"].map(|name| directory.join(name));
+    [&gids, &types, &interfaces].into_iter().try_for_each(fs::create_dir_all)?;
+    for (index, entry) in port.gids.iter().enumerate() {
+        let (name, entry) = (index.to_string(), entry.as_ref());
+        if entry.is_some_and(|entry| entry.standing == Standing::Unreadable) {
+            // Like such an attribute, a directory is listed and opens, and then cannot be read.
+            [&gids, &types, &interfaces]
+                .iter()
+                .try_for_each(|it| fs::create_dir(it.join(&name)))?;
+            continue;
+        }
+        let address = Ipv6Addr::from(entry.map_or([0; 16], |entry| entry.gid.address));
+        put(&gids, &[(&name, &address.segments().map(|group| format!("{group:04x}")).join(":"))])?;
         // Linux fails the read of a hole's type. A file cannot, and libibverbs' fallback takes a
         // missing one for an error, so a hole has the oldest type.
-        let is_v2 = gid.is_some_and(|gid| gid.kind == GidKind::RoceV2);
-        put(
-            &directory.join("gid_attrs/types"),
-            &[(&name, &if is_v2 { "RoCE v2" } else { "IB/RoCE v1" })],
-        )?;
-        if is_ethernet && gid.is_some() {
-            put(&directory.join("gid_attrs/ndevs"), &[(&name, &INTERFACE)])?;
+        let is_v2 = entry.is_some_and(|entry| entry.gid.kind == GidKind::RoceV2);
+        put(&types, &[(&name, &if is_v2 { "RoCE v2" } else { "IB/RoCE v1" })])?;
+        if let Some((interface, _)) = entry.and_then(|entry| entry.interface.as_ref()) {
+            put(&interfaces, &[(&name, interface)])?;
         }
     }
     Ok(())

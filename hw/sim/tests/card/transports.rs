@@ -12,7 +12,8 @@ fn bad_memory_fails_the_end_that_named_it() {
     let cases = [
         (DATA - 1, 8, DATA, 0x04),
         (u64::MAX, 8, DATA, 0x04),
-        (DATA, 0, DATA, 0x04),
+        // A count of 0 means 2 GiB.
+        (DATA, 0, DATA, 0x01),
         (0x1_0000, 8, DATA, 0x04),
         (DATA, 8, DATA + 0xfff9, 0x13),
         (DATA, 8, u64::MAX, 0x13),

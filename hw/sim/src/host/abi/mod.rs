@@ -1,5 +1,5 @@
-//! The structures and numbers that pass between rdma-core and Linux, from the kernel's
-//! `include/uapi/rdma/`. Each structure is named after its C original, less the prefix.
+//! The structures and numbers that pass between programs and Linux, from the kernel's
+//! `include/uapi/`. Each structure is named after its C original, less the prefix.
 
 /// Declares C structures without hidden padding, each with its size in the header.
 macro_rules! structures {
@@ -14,6 +14,7 @@ macro_rules! structures {
 }
 
 pub mod mlx5;
+pub mod route;
 pub mod verbs;
 
 use zerocopy::{FromBytes, IntoBytes};

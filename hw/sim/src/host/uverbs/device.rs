@@ -1,14 +1,12 @@
 //! The card, and what the kernel says about it (`mlx5_ib_query_device` and `mlx5_ib_query_port`).
 
-use std::io;
-use std::time::UNIX_EPOCH;
-
 use crate::host::Options;
 use crate::host::abi::mlx5::ClockInfo;
 use crate::host::abi::verbs::{DeviceAttributes, GidEntry, PortAttributes};
-use crate::host::errno::{EINVAL, ENODATA, Result};
-use crate::host::identity::{FIRMWARE_NUMBER, IEEE_VENDOR, INTERFACE_INDEX, PCI_DEVICE};
-use crate::{CardConfig, CardId, Config, Fabric, LinkLayer, Placement, Port, limits};
+use crate::host::clock::Epoch;
+use crate::host::errno::{EINVAL, ENODATA, ENODEV, Result, require};
+use crate::host::identity::{FIRMWARE_NUMBER, NodeNumber};
+use crate::{CardConfig, CardId, Fabric, LinkLayer, Port, PortState, Standing, limits};
 
 /// Port events, a system image GUID and "receiver not ready" (`IB_UVERBS_DEVICE_*`).
 const CAPABILITIES: u32 = 1 << 10 | 1 << 11 | 1 << 12;
@@ -16,9 +14,8 @@ const ATOMIC_WITHIN_CARD: u32 = 1;
 /// A ConnectX's 512-byte send descriptor, less its control and remote address segments.
 const MAX_SEGMENTS: u32 = 30;
 pub(super) const MAX_SRQ_SEGMENTS: u32 = limits::RECEIVE_STRIDE / 16 - 1;
-/// Completions are stamped in nanoseconds.
-pub(super) const CLOCK_KHZ: u64 = 1_000_000;
-pub(super) const CLOCK_MASK: u64 = u64::MAX >> 1;
+/// What Linux reports as a timestamp's bits, although it tells the time by fewer.
+pub(super) const TIMESTAMP_MASK: u64 = u64::MAX >> 1;
 
 const PORT_HAS_IP_GIDS: u32 = 1 << 26;
 const PORT_NEEDS_GRH: u8 = 1;
@@ -32,8 +29,8 @@ pub(in crate::host) struct Device {
     pub fabric: Fabric,
     pub id: CardId,
     pub options: Options,
-    /// What turns a timestamp into the time of day.
-    pub clock: ClockInfo,
+    pub node: NodeNumber,
+    pub epoch: Epoch,
 }
 
 /// `enum ibv_mtu` for a number of bytes, or 0 for none.
@@ -42,27 +39,8 @@ pub(super) fn mtu_code(bytes: u32) -> u8 {
 }
 
 impl Device {
-    pub(in crate::host) fn new(options: &Options) -> io::Result<Self> {
-        let fabric =
-            Fabric::new(Config { seed: options.seed, chaos: options.chaos, ..Config::default() })?;
-        let placement = if options.places_in_order { Placement::InOrder } else { Placement::Any };
-        let id = fabric.add_card(CardConfig {
-            placement,
-            reuse_keys: false,
-            ..CardConfig::new(0, options.link_layer)
-        });
-        if let Some((sabotage, period)) = options.sabotage {
-            fabric.sabotage(Some(sabotage), period);
-        }
-        let clock = ClockInfo {
-            nsec: UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
-            cycles: fabric.now().as_nanos() as u64,
-            mult: 1,
-            mask: CLOCK_MASK,
-            overflow_period: CLOCK_MASK / 2,
-            ..Default::default()
-        };
-        Ok(Self { fabric, id, options: options.clone(), clock })
+    pub(in crate::host) fn clock_page(&self) -> ClockInfo {
+        self.epoch.page(self.fabric.now())
     }
 
     pub(in crate::host) fn card(&self) -> CardConfig {
@@ -82,8 +60,8 @@ impl Device {
             sys_image_guid: card.guid.to_be_bytes(),
             max_mr_size: u64::MAX,
             page_size_cap: !0xfff,
-            vendor_id: IEEE_VENDOR,
-            vendor_part_id: PCI_DEVICE,
+            vendor_id: card.vendor_id,
+            vendor_part_id: card.part_id,
             max_qp: limits::OBJECTS,
             max_qp_wr: limits::RING_ENTRIES,
             device_cap_flags: CAPABILITIES,
@@ -102,7 +80,7 @@ impl Device {
             max_srq: limits::OBJECTS,
             max_srq_wr: limits::RING_ENTRIES - 1,
             max_srq_sge: MAX_SRQ_SEGMENTS,
-            max_pkeys: limits::PKEYS,
+            max_pkeys: card.ports.iter().map(|port| port.pkeys.len() as u16).max().unwrap_or(0),
             local_ca_ack_delay: 16,
             phys_port_cnt: card.ports.len() as u8,
             ..Default::default()
@@ -111,15 +89,16 @@ impl Device {
 
     pub(super) fn port_attributes(&self, number: u32) -> Result<PortAttributes> {
         let port = self.port(number)?;
-        // `enum ibv_port_state`, and InfiniBand's "LinkUp" and "Disabled".
-        let (state, phys_state) = if port.active { (4, 5) } else { (1, 3) };
+        // InfiniBand's "Disabled" and "LinkUp".
+        let phys_state = if port.state == PortState::Down { 3 } else { 5 };
         let common = PortAttributes {
             max_msg_sz: limits::MESSAGE as u32,
             gid_tbl_len: port.gids.len() as u32,
-            pkey_tbl_len: limits::PKEYS,
-            lid: port.lid,
-            sm_lid: port.lid,
-            state,
+            pkey_tbl_len: port.pkeys.len() as u16,
+            lid: port.assigned_lid(),
+            sm_lid: port.sm_lid,
+            flags: if port.is_found_by_gid() { PORT_NEEDS_GRH } else { 0 },
+            state: port.state as u8,
             phys_state,
             max_mtu: mtu_code(4096),
             active_mtu: mtu_code(port.mtu),
@@ -131,28 +110,36 @@ impl Device {
             LinkLayer::InfiniBand => {
                 PortAttributes { link_layer: 1, max_vl_num: 1, subnet_timeout: 18, ..common }
             }
-            LinkLayer::Ethernet => PortAttributes {
-                link_layer: 2,
-                port_cap_flags: PORT_HAS_IP_GIDS,
-                flags: PORT_NEEDS_GRH,
-                ..common
-            },
+            LinkLayer::Ethernet => {
+                PortAttributes { link_layer: 2, port_cap_flags: PORT_HAS_IP_GIDS, ..common }
+            }
         })
     }
 
     pub(super) fn gid(&self, port: u32, index: u32) -> Result<GidEntry> {
-        let Port { gids, link_layer, .. } = self.port(port)?;
-        let gid = gids.get(index as usize).ok_or(EINVAL)?.ok_or(ENODATA)?;
-        let netdev_ifindex = if link_layer == LinkLayer::Ethernet { INTERFACE_INDEX } else { 0 };
-        Ok(GidEntry { gid: gid.address, index, port, kind: gid.kind as u32, netdev_ifindex })
+        let slot = self.port(port)?.gids.into_iter().nth(index as usize).ok_or(EINVAL)?;
+        describe_gid(port, index, &slot.ok_or(ENODATA)?)
     }
 
     /// Every port's entries, without the holes.
-    pub(super) fn gids(&self) -> Vec<GidEntry> {
-        let ports = self.card().ports.into_iter().zip(1..);
-        let places = ports.flat_map(|(port, number)| {
-            (0..port.gids.len() as u32).map(move |index| (number, index))
+    pub(super) fn gids(&self) -> Result<Vec<GidEntry>> {
+        let tables = (1..).zip(self.card().ports).flat_map(|(number, port)| {
+            let slots = (0..).zip(port.gids);
+            slots.filter_map(move |(index, slot)| Some(describe_gid(number, index, &slot?)))
         });
-        places.filter_map(|(port, index)| self.gid(port, index).ok()).collect()
+        tables.collect()
     }
+}
+
+/// An entry that cannot be read fails as in libibverbs' `query_sysfs_gid_ndev_ifindex`.
+fn describe_gid(port: u32, index: u32, entry: &crate::GidEntry) -> Result<GidEntry> {
+    require(entry.standing != Standing::Unreadable, ENODEV)?;
+    let netdev_ifindex = entry.interface.as_ref().map_or(0, |(_, index)| *index);
+    Ok(GidEntry {
+        gid: entry.gid.address,
+        index,
+        port,
+        kind: entry.gid.kind as u32,
+        netdev_ifindex,
+    })
 }

@@ -153,7 +153,7 @@ fn query_gid_table(verbs: &mut Verbs<'_>, attributes: &mut Attributes<'_>) -> Re
     expect!(attributes: ENTRY_SIZE = 0, FLAGS = 1, ENTRIES = 2, COUNT = 3);
     require(attributes.optional(FLAGS, Attributes::number::<u32>)?.unwrap_or(0) == 0, EINVAL)?;
     let entry_size = usize::from(attributes.number::<u16>(ENTRY_SIZE)?);
-    let (table, gids) = (attributes.output(ENTRIES, 1)?, verbs.device.gids());
+    let (table, gids) = (attributes.output(ENTRIES, 1)?, verbs.device.gids()?);
     require(table.len.is_multiple_of(entry_size) && gids.len() * entry_size <= table.len, EINVAL)?;
     let entries = gids
         .iter()

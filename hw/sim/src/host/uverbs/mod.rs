@@ -24,11 +24,12 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use self::context::Session;
 pub(super) use self::device::Device;
+use super::abi::mlx5::{ClockInfo, MAP_CLOCK_INFO};
 use super::abi::{has_nothing_beyond, zero_extended};
 use super::caller::{Caller, Output};
 use super::errno::{EINVAL, EOPNOTSUPP, Result, require};
-use super::os;
 use super::pinning::{Ledger, Pinned};
+use super::{clock, os};
 
 /// One `open` of the device node.
 #[derive(Debug)]
@@ -36,6 +37,8 @@ pub(super) struct Opening {
     /// Holds the doorbell pages, each at the offset by which programs map it.
     pub file: File,
     session: Option<Session>,
+    /// The sign of the clock's page, once that is mapped.
+    clock_sign: Option<u32>,
 }
 
 impl Opening {
@@ -43,13 +46,27 @@ impl Opening {
         Ok(Self {
             file: os::fixed_size_memory_file(uar::FILE_PAGES * os::page_size())?,
             session: None,
+            clock_sign: None,
         })
     }
 
-    pub(super) fn flush_events(&self) {
+    /// Retries the events that found their pipe full, and keeps the clock's page current.
+    pub(super) fn tidy(&mut self, clock: &ClockInfo) {
         if let Some(session) = &self.session {
             session.events.routes().flush();
         }
+        if self.clock_sign.is_some() {
+            // A page that is mapped has its memory already, so this cannot fail.
+            let _ = self.set_clock(clock);
+        }
+    }
+
+    fn set_clock(&mut self, page: &ClockInfo) -> io::Result<()> {
+        if self.clock_sign != Some(page.sign) {
+            clock::publish(&self.file, (MAP_CLOCK_INFO << 8) * os::page_size(), page)?;
+            self.clock_sign = Some(page.sign);
+        }
+        Ok(())
     }
 }
 

@@ -9,8 +9,6 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use zerocopy::IntoBytes;
-
 use super::Verbs;
 use super::context::Session;
 use super::handles::Uar;
@@ -169,7 +167,8 @@ impl Verbs<'_> {
 
     /// Decides whether an `mmap` may go ahead, and has the card watch the page.
     pub(in crate::host) fn map(&mut self, len: u64, shared: bool, offset: u64) -> Result<()> {
-        let (write_combining, clock) = (self.device.options.write_combining, self.device.clock);
+        let (write_combining, clock) =
+            (self.device.options.write_combining, self.device.clock_page());
         let Session { card, uars, .. } = self.session()?;
         let page_size = os::page_size();
         require(
@@ -189,9 +188,7 @@ impl Verbs<'_> {
                 require(!uars.allocated.contains_key(&offset), EINVAL)?;
                 uars.allocate(card, offset).map(drop)
             }
-            mlx5::MAP_CLOCK_INFO if index == 0 => {
-                Ok(uars.file.write_all_at(clock.as_bytes(), offset * page_size)?)
-            }
+            mlx5::MAP_CLOCK_INFO if index == 0 => Ok(self.opening.set_clock(&clock)?),
             mlx5::MAP_OBJECTS.. => require(uars.allocated.contains_key(&offset), EINVAL),
             // The register of the card's clock, and device memory.
             _ => Err(EOPNOTSUPP),

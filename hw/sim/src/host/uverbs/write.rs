@@ -4,9 +4,10 @@
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::context::COMPLETION_VECTORS;
-use super::device::{CLOCK_KHZ, CLOCK_MASK};
+use super::device::TIMESTAMP_MASK;
 use super::queues::CqRequest;
 use super::{DriverData, Verbs};
+use crate::engine::COUNTER_KHZ;
 use crate::host::abi::verbs::{
     CommandHeader, CreateCq, CreateExtendedSrq, CreateQp, CreateQpResponse, CreateSrq,
     ExtendedDeviceAttributes, ExtendedHeader,
@@ -264,8 +265,8 @@ impl<'a> Verbs<'a> {
         response.set(&ExtendedDeviceAttributes {
             base,
             response_length: response.response_length::<ExtendedDeviceAttributes>(),
-            timestamp_mask: CLOCK_MASK,
-            hca_core_clock: CLOCK_KHZ,
+            timestamp_mask: TIMESTAMP_MASK,
+            hca_core_clock: COUNTER_KHZ,
             device_cap_flags_ex: base.device_cap_flags.into(),
             ..Default::default()
         })

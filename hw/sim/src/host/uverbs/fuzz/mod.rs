@@ -62,11 +62,13 @@ pub fn fuzz_commands(bytes: &[u8]) -> (usize, usize) {
     let input = &mut Input(bytes);
     let link_layer = if input.rarely() { LinkLayer::Ethernet } else { LinkLayer::InfiniBand };
     let (ioctl, write_combining) = (!input.rarely(), !input.rarely());
-    let options = Options { link_layer, ioctl, write_combining, uars: 4, ..Options::default() };
+    let options = Options { ioctl, write_combining, uars: 4, ..Options::default() };
     let fabric = Fabric::without_thread(Config { stepped: true, ..Config::default() });
     let id = fabric.add_card(CardConfig::new(0, link_layer));
-    let (device, caller) =
-        (&Device { fabric, id, options, clock: Default::default() }, &Puppet::new());
+    let (device, caller) = (
+        &Device { fabric, id, options, node: Default::default(), epoch: Default::default() },
+        &Puppet::new(),
+    );
     let (ledger, mut opening) = (&mut Ledger::default(), Opening::new().unwrap());
     let mut verbs = Verbs { device, ledger, opening: &mut opening, caller };
     let counts = || {

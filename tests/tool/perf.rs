@@ -247,6 +247,63 @@ mod rdma_core {
         }
     }
 
+    /// Stops one end of an endless round, and gives what the other prints and its exit status.
+    fn freeze(end: &str, other: &str, model: &str) -> String {
+        // One shell starts both ends, so that they share a simulator.
+        let mut shell = tool(&["sim", "--", "sh"]).env("TOOL", TOOL).spawn().unwrap();
+        let mut input = shell.stdin.take().unwrap();
+        let mut output = BufReader::new(shell.stdout.take().unwrap()).lines().map(Result::unwrap);
+        writeln!(input, r#"exec 2>&1; "$TOOL" perf --listen 127.0.0.1:0 & listener=$!"#).unwrap();
+        let address = output.find_map(|line| Some(line.split_once("listening on ")?.1.to_owned()));
+        let options = format!("{} -m {model} -s 8 -n 4000000000", address.unwrap());
+        writeln!(input, r#""$TOOL" perf {options} & client=$!"#).unwrap();
+        assert!(output.any(|line| line.contains("p99.9")));
+        let script = format!(
+            "sleep 1; kill -STOP ${end}
+             for _ in $(seq 100); do kill -0 ${other} 2>/dev/null && sleep 0.2; done
+             kill -KILL ${end}; wait ${other}; echo status $?"
+        );
+        writeln!(input, "{script}").unwrap();
+        drop(input);
+        let printed = Vec::from_iter(output).join("\n");
+        shell.wait().unwrap();
+        printed
+    }
+
+    #[test]
+    #[ignore = "needs rdma-core"]
+    fn a_frozen_peer_is_reported_by_either_end_even_while_its_card_answers() {
+        std::thread::scope(|scope| {
+            for (end, other, model) in [
+                ("listener", "client", "read"),
+                ("listener", "client", "rpc"),
+                ("client", "listener", "send"),
+            ] {
+                scope.spawn(move || {
+                    let printed = freeze(end, other, model);
+                    let is_named = printed.contains("did not answer for 3 s: it is frozen");
+                    assert!(is_named && printed.contains("status 2"), "{model}: {printed}");
+                });
+            }
+        });
+    }
+
+    #[test]
+    #[ignore = "needs rdma-core"]
+    fn a_peer_that_offers_no_heartbeats_gets_none_and_owes_none() {
+        let (address, _, listener) = listen(simulated(&[], &["perf"]));
+        let mut socket = TcpStream::connect(&address).unwrap();
+        let plan = r#"{"models":[],"sizes":[],"batches":[],"check":false}"#;
+        writeln!(socket, r#"{{"bluebell_perf":{{"version":1}}}}"#).unwrap();
+        writeln!(socket, r#"{{"propose":{{"plan":{plan}}}}}"#).unwrap();
+        std::thread::sleep(std::time::Duration::from_secs(4));
+        writeln!(socket, r#""bye""#).unwrap();
+        let mut received = String::new();
+        socket.read_to_string(&mut received).unwrap();
+        assert!(received.starts_with(r#"{"welcome":"#) && received.ends_with("}\n"), "{received}");
+        assert_eq!(listener().status, 0);
+    }
+
     #[test]
     #[ignore = "needs rdma-core"]
     fn a_closed_pipe_ends_it_quietly() {

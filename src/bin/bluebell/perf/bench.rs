@@ -75,6 +75,10 @@ impl Watch<'_> {
         &mut self,
         mut is_done: impl FnMut() -> anyhow::Result<bool>,
     ) -> anyhow::Result<()> {
+        // One-sided work goes on completing when the peer is frozen, so no wait need be a long one.
+        if self.control.is_alarmed() {
+            self.control.check()?;
+        }
         let mut began = None;
         loop {
             for _ in 0..TURNS {

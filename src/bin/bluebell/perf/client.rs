@@ -27,14 +27,17 @@ pub fn run(
 ) -> anyhow::Result<(Setup, Vec<Point>)> {
     let end = End::of(&local.device);
     control.send(&Message::BluebellPerf { version: VERSION })?;
-    control.send(&Message::Propose { plan: plan.clone() })?;
-    let listener =
+    control.send(&Message::Propose { plan: plan.clone(), heartbeats: !one_host })?;
+    let (listener, heartbeats) =
         control.expect(if one_host { STEP_TIMEOUT } else { GREETING_TIMEOUT }, |message| {
             match message {
-                Message::Welcome { end } => Some(end),
+                Message::Welcome { end, heartbeats } => Some((end, heartbeats)),
                 _ => None,
             }
         })?;
+    if heartbeats {
+        control.start_heartbeats();
+    }
     let setup = Setup { client: end, listener, one_host, checked: plan.check };
 
     let worker = local.device.worker()?;

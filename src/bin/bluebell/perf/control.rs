@@ -1,10 +1,11 @@
 //! The socket on which the two ends agree what to do next: one JSON message a line.
 
-use std::io::{self, ErrorKind, Read};
+use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -14,6 +15,7 @@ use socket2::{Socket, TcpKeepalive};
 
 use super::plan::{Case, Plan, Round};
 use super::results::End;
+use super::stream::{BEAT_INTERVAL, Stream};
 use crate::output::printable;
 
 pub const VERSION: u32 = 1;
@@ -21,7 +23,6 @@ pub const VERSION: u32 = 1;
 pub const GREETING_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long it has for a step that may register or clear the largest buffers.
 pub const STEP_TIMEOUT: Duration = Duration::from_secs(120);
-const MAX_MESSAGE: usize = 64 * 1024;
 
 /// The address and key of a region that the peer may use.
 pub type RemoteKey = (u64, u32);
@@ -36,9 +37,15 @@ pub enum Message {
     },
     Propose {
         plan: Plan,
+        /// Whether this end offers heartbeats. The first release knows none, and leaves this out.
+        #[serde(default)]
+        heartbeats: bool,
     },
     Welcome {
         end: End,
+        /// Whether both ends send heartbeats from here on.
+        #[serde(default)]
+        heartbeats: bool,
     },
     /// Starts a case with the blob of an `Offer`.
     Open {
@@ -68,9 +75,15 @@ pub enum Message {
 pub struct PeerFailed(String);
 
 pub struct Control {
-    socket: Socket,
-    received: Vec<u8>,
+    shared: Arc<Shared>,
     settled: bool,
+}
+
+/// What a [`Control`] shares with the thread that minds its socket while it is busy.
+struct Shared {
+    stream: Mutex<Stream>,
+    /// The thread has seen a fault, which [`Control::check`] will find again.
+    alarm: AtomicBool,
 }
 
 impl Control {
@@ -106,20 +119,37 @@ impl Control {
             .set_tcp_nodelay(true)
             .and_then(|()| socket.set_tcp_keepalive(&probes))
             .context("cannot set up the socket")?;
-        Ok(Self::over(socket))
+        let control = Self::over(socket);
+        // Started now, so that it does not inherit the core that the measuring thread is pinned to.
+        let shared = Arc::downgrade(&control.shared);
+        thread::Builder::new().spawn(move || mind(&shared)).context("cannot start a thread")?;
+        Ok(control)
     }
 
     fn over(socket: Socket) -> Self {
-        Self { socket, received: Vec::new(), settled: false }
+        let shared = Shared { stream: Stream::new(socket).into(), alarm: false.into() };
+        Self { shared: shared.into(), settled: false }
+    }
+
+    fn stream(&self) -> MutexGuard<'_, Stream> {
+        self.shared.stream.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// From now on every wait fails soon after the peer freezes. Both ends must have agreed to it.
+    pub fn start_heartbeats(&mut self) {
+        self.stream().start_heartbeats();
+    }
+
+    /// Whether [`Self::check`] is known to fail. This costs one load.
+    #[inline]
+    pub fn is_alarmed(&self) -> bool {
+        self.shared.alarm.load(Ordering::Relaxed)
     }
 
     pub fn send(&mut self, message: &Message) -> anyhow::Result<()> {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
-        let sent = self
-            .socket
-            .set_write_timeout(Some(STEP_TIMEOUT))
-            .and_then(|()| io::Write::write_all(&mut self.socket, &line));
+        let sent = self.stream().write(&line, STEP_TIMEOUT);
         // A peer that has gone has usually said why.
         sent.or_else(|error| {
             self.check().and(Err(error).context("lost the connection to the peer"))
@@ -133,9 +163,10 @@ impl Control {
         pick: impl FnOnce(Message) -> Option<T>,
     ) -> anyhow::Result<T> {
         let deadline = Instant::now() + timeout;
+        let mut stream = self.stream();
         loop {
-            if let Some((message, len)) = self.peek()? {
-                self.received.drain(..len);
+            if let Some(message) = peek(&stream)? {
+                stream.consume_line();
                 return pick(message).context("the peer sent a message out of turn");
             }
             let left = deadline.saturating_duration_since(Instant::now());
@@ -144,17 +175,13 @@ impl Control {
                 "the peer did not answer within {} s",
                 timeout.as_secs()
             );
-            self.socket.set_read_timeout(Some(left)).context("cannot set up the socket")?;
-            self.read()?;
+            stream.turn(left)?;
         }
     }
 
-    /// Fails if the peer has failed or gone. This never waits, and leaves other messages for `expect`.
+    /// Fails if the peer has failed, frozen or gone. This never waits, and leaves other messages for `expect`.
     pub fn check(&mut self) -> anyhow::Result<()> {
-        self.socket.set_nonblocking(true).context("cannot set up the socket")?;
-        let read = self.read();
-        self.socket.set_nonblocking(false).context("cannot set up the socket")?;
-        self.peek().and(read)
+        check(&mut self.stream())
     }
 
     /// Tells the peer of the first failure here, or prefers the peer's account where it failed first.
@@ -174,32 +201,32 @@ impl Control {
             }
         })
     }
+}
 
-    fn read(&mut self) -> anyhow::Result<()> {
-        let mut bytes = [0; 4096];
-        match self.socket.read(&mut bytes) {
-            Ok(0) => bail!("the peer closed the connection"),
-            Ok(len) => self.received.extend(&bytes[..len]),
-            Err(error)
-                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-            Err(error) => return Err(error).context("lost the connection to the peer"),
-        }
-        anyhow::ensure!(
-            self.received.len() <= MAX_MESSAGE,
-            "the peer is not `bluebell perf`: its message is too long"
-        );
-        Ok(())
+fn check(stream: &mut Stream) -> anyhow::Result<()> {
+    let turned = stream.turn(Duration::ZERO);
+    peek(stream).and(turned)
+}
+
+/// The first whole message.
+fn peek(stream: &Stream) -> anyhow::Result<Option<Message>> {
+    match stream.line().map(serde_json::from_slice).transpose() {
+        Ok(Some(Message::Failed { reason })) => Err(PeerFailed(printable(&reason)).into()),
+        Ok(message) => Ok(message),
+        Err(_) => bail!("the peer is not `bluebell perf`: its message makes no sense"),
     }
+}
 
-    /// The first whole message and its length.
-    fn peek(&self) -> anyhow::Result<Option<(Message, usize)>> {
-        let Some(end) = self.received.iter().position(|byte| *byte == b'\n') else {
-            return Ok(None);
-        };
-        match serde_json::from_slice(&self.received[..end]) {
-            Ok(Message::Failed { reason }) => Err(PeerFailed(printable(&reason)).into()),
-            Ok(message) => Ok(Some((message, end + 1))),
-            Err(_) => bail!("the peer is not `bluebell perf`: its message makes no sense"),
+/// Sends and hears heartbeats while the owner measures, registers memory or waits on its output.
+fn mind(shared: &Weak<Shared>) {
+    loop {
+        thread::sleep(BEAT_INTERVAL);
+        let Some(shared) = shared.upgrade() else { return };
+        // An owner that holds the lock is on the socket, and does this itself.
+        if let Ok(mut stream) = shared.stream.try_lock()
+            && stream.has_heartbeats()
+        {
+            shared.alarm.store(check(&mut stream).is_err(), Ordering::Relaxed);
         }
     }
 }

@@ -50,12 +50,15 @@ pub fn greet(control: &mut Control, timeout: Duration) -> anyhow::Result<()> {
 
 /// Answers one client to the end.
 pub fn serve(local: &Local, control: &mut Control, plan: &Plan) -> anyhow::Result<()> {
-    let theirs = control.expect(control::STEP_TIMEOUT, |message| match message {
-        Message::Propose { plan } => Some(plan),
+    let (theirs, heartbeats) = control.expect(GREETING_TIMEOUT, |message| match message {
+        Message::Propose { plan, heartbeats } => Some((plan, heartbeats)),
         _ => None,
     })?;
     plan.agree_with(&theirs)?;
-    control.send(&Message::Welcome { end: End::of(&local.device) })?;
+    control.send(&Message::Welcome { end: End::of(&local.device), heartbeats })?;
+    if heartbeats {
+        control.start_heartbeats();
+    }
 
     let worker = local.device.worker()?;
     while let Some((case, offer)) = control.expect(IDLE_TIMEOUT, |message| match message {

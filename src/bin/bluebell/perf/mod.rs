@@ -15,6 +15,7 @@ mod plan;
 mod print;
 mod results;
 mod rpc;
+mod stream;
 mod summary;
 mod svg;
 mod verbs;

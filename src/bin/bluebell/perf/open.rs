@@ -1,7 +1,12 @@
 //! Connects the two ends for one case.
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Context, ensure};
-use bluebell::connect::{ConnectError, ConnectOptions, Connection, Endpoint, Offer, Request};
+use bluebell::connect::{
+    ConnectError, ConnectOptions, Connecting, Connection, Endpoint, Offer, Request,
+};
 use bluebell::mailbox::Records;
 use bluebell::route::RouteOptions;
 use bluebell::{Error, QueueOptions, Worker};
@@ -73,7 +78,11 @@ impl<'w> Opener<'_, 'w> {
                 _ => None,
             })?)
         };
-        let bench = match connecting.and_then(|connecting| connecting.wait()) {
+        let connected = match connecting {
+            Ok(connecting) => self.wait(connecting)?,
+            Err(error) => Err(error),
+        };
+        let bench = match connected {
             Ok(endpoint) => build(endpoint).map_err(|error| format!("{error:#}")),
             Err(error) => Err(excuse(error)?),
         };
@@ -92,6 +101,21 @@ impl<'w> Opener<'_, 'w> {
             (Err(reason), _) => Err(reason),
             (_, Err(reason)) => Err(format!("at the peer, {reason}")),
         })
+    }
+
+    /// Waits for the connection's outcome, unless the peer stops first.
+    fn wait<E: Endpoint<'w>>(
+        &mut self,
+        mut connecting: Connecting<'w, E>,
+    ) -> anyhow::Result<Result<E, ConnectError>> {
+        loop {
+            if let Some(outcome) = connecting.poll().transpose() {
+                return Ok(outcome);
+            }
+            self.control.check()?;
+            self.worker.relax();
+            thread::sleep(Duration::from_micros(200));
+        }
     }
 }
 

@@ -191,6 +191,21 @@ fn rows_that_mail_wrapped_are_put_together() {
 }
 
 #[test]
+fn a_row_may_be_wrapped_inside_a_group() {
+    for dump in &every_driver(7)[..5] {
+        let inside =
+            |at: &usize| dump[4].as_bytes()[at - 1..=*at].iter().all(u8::is_ascii_hexdigit);
+        let columns: Vec<_> = (dump[4].len() - 34..dump[4].len()).filter(inside).collect();
+        for prefix in ["", "[  812.004211] "] {
+            let wrap = |row: &String, at| format!("{prefix}{}\n{}\n", &row[..at], &row[at..]);
+            let rows = |at| dump[1..].iter().map(|row| wrap(row, at)).collect::<String>();
+            let log = columns.iter().map(|at| format!("{prefix}{}\n{}", dump[0], rows(*at)));
+            assert_decodes(&log.collect::<String>(), &vec![7; columns.len()]);
+        }
+    }
+}
+
+#[test]
 fn rows_that_syslog_folded_are_unfolded() {
     let rows = word_rows(&error_cqe(0x100));
     for fold in [

@@ -117,13 +117,13 @@ fn a_log_without_a_dump_says_so() {
     let mut random = fastrand::Rng::with_seed(1);
     let mut noise = || std::array::from_fn::<u8, 64, _>(|_| random.u8(..));
     let mut log = String::from(
-        "NCCL WARN NET/IB : Got completion with error 12\n  HeaderLog: 00000000 00000000 00000000 00000000\n",
+        "NCCL WARN Call to ibv_reg_mr failed with error 12\n  HeaderLog: 00000000 00000000 00000000 00000000\n",
     );
     for _ in 0..200 {
         log += &format!("{}  file.tar\n{}\n", hex(&noise()), byte_rows(&noise()).join("\n"));
     }
     for log in ["", &log] {
-        let stderr = "bluebell: no CQE or WQE dump found in standard input\n".into();
+        let stderr = "bluebell: no CQE or WQE dump found in standard input, and no failed completion or firmware command\n".into();
         assert_eq!(decode(log), Outcome { status: 1, stdout: String::new(), stderr });
     }
 }
@@ -187,9 +187,7 @@ fn an_endless_line_is_streamed_and_a_dump_at_its_end_is_found() {
     let mut stdin = child.stdin.take().unwrap();
     let mebibyte = "progress".repeat(1 << 17);
     (0..72).for_each(|_| stdin.write_all(mebibyte.as_bytes()).unwrap());
-    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    let peak_kib: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
+    let peak_kib = peak_kib(&child);
     stdin.write_all(libmlx5(7).join(" ").as_bytes()).unwrap();
     drop(stdin);
     assert_eq!(entries(&Outcome::of(child)), [hex(&error_cqe(7))]);

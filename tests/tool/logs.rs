@@ -107,3 +107,10 @@ pub fn assert_decodes(log: &str, qpns: &[u32]) {
         "\n{log}"
     );
 }
+
+/// The most memory that a running process has had resident.
+pub fn peak_kib(child: &std::process::Child) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    peak.trim_end_matches("kB").trim().parse().unwrap()
+}

@@ -2,6 +2,7 @@
 
 mod decode;
 mod decode_bad_input;
+mod decode_messages;
 mod doctor;
 mod logs;
 mod perf;

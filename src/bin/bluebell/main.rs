@@ -11,7 +11,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-/// Diagnose an RDMA host, measure a link, explain a dump, or simulate a ConnectX.
+/// Diagnose an RDMA host, measure a link, explain an error, or simulate a ConnectX.
 #[derive(Debug, Parser)]
 #[command(version)]
 struct Cli {
@@ -25,7 +25,7 @@ enum Command {
     Doctor(doctor::Args),
     /// Measure latency and rate, between two hosts or on one
     Perf(perf::Args),
-    /// Explain the CQE and WQE dumps in a log
+    /// Explain the RDMA errors, and the CQE and WQE dumps, in a log
     Decode(decode::Args),
     /// Run a verbs program, and all its children, on a software ConnectX
     Sim(sim::Args),

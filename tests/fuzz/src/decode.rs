@@ -1,18 +1,27 @@
 //! Logs, through the sources of `bluebell decode`.
 //!
 //! An entry is whole and prints no control character. A WQE's hex decodes to itself. What is found
-//! does not depend on how the reads were cut, and nothing before it can hide a whole dump.
+//! does not depend on how the reads were cut, and nothing before it can hide a whole dump or
+//! message. A report prints no control character either, and a log with no letters has none.
 
 #[path = "../../../src/bin/bluebell/decode/assembler.rs"]
 mod assembler;
+#[path = "../../../src/bin/bluebell/decode/command.rs"]
+mod command;
 #[path = "../../../src/bin/bluebell/decode/dump.rs"]
 mod dump;
+#[path = "../../../src/bin/bluebell/decode/finder.rs"]
+mod finder;
 #[path = "../../../src/bin/bluebell/decode/header.rs"]
 mod header;
 #[path = "../../../src/bin/bluebell/decode/lines.rs"]
 mod lines;
+#[path = "../../../src/bin/bluebell/decode/message/mod.rs"]
+mod message;
 #[path = "../../../src/bin/bluebell/decode/render.rs"]
 mod render;
+#[path = "../../../src/bin/bluebell/decode/report.rs"]
+mod report;
 #[path = "../../../src/bin/bluebell/decode/ring.rs"]
 mod ring;
 #[path = "../../../src/bin/bluebell/decode/row.rs"]
@@ -21,10 +30,16 @@ mod row;
 mod scanner;
 #[path = "../../../src/bin/bluebell/decode/source.rs"]
 mod source;
+#[path = "../../../src/bin/bluebell/decode/status.rs"]
+mod status;
+#[path = "../../../src/bin/bluebell/decode/summary.rs"]
+mod summary;
 
 use std::io::Read;
 
 use self::dump::{CQE_BYTES, Entry, Found, MAX_WQE_BYTES, Shape};
+use self::finder::{Finder, Finding};
+use self::report::{Error, Report};
 use crate::output::{BAD, HEADING};
 use crate::{Input, Tally};
 
@@ -56,6 +71,39 @@ const PHRASES: [&str; 12] = [
     "\n",
 ];
 
+/// `#` is for a number.
+const MESSAGES: [&str; 16] = [
+    "[n7:812:0:#] ib_mlx5_log.c:179  Remote access error on mlx5_2:1/IB (synd 0x# vend 0x# hw_synd 0/0)",
+    "[n7:812:0:#] ib_mlx5_log.c:179  RC QP 0x# wqe[#]: SEND",
+    "n7:812:# NCCL WARN NET/IB: Got CQE with error (devIndex=0, wr_id=7, qp_num=#)",
+    "n7:812:# NET/IB : Got completion from peer ::1<#> with error #, opcode 4, len 9, vendor err # hca irdma#",
+    " Failed status #: qp_num # wr_id 2 syndrom 0x#",
+    "error polling LP CQ with status RETRY EXCEEDED ERROR status number # for wr_id 1 vendor error #",
+    "The InfiniBand retry count between two MPI processes",
+    "RECV for CQE 0x# failed with status general error (#)",
+    "rpcrdma: Send: WR flushed (#/0x#)",
+    "syndrome 0x#, vendor syndrome 0x#",
+    "status=# vendor_err=# IBV_WC_FATAL_ERR",
+    "ALLOC_XRCD(0x#) op_mod(0x0) failed, status bad parameter(0x#), syndrome (0x#)",
+    "cmd[#]: NOP(0x#) Async, timeout. Will cause a leak of a command resource",
+    "command 0x# failed: fw status = 0x#",
+    "mlx5dv_devx_obj_create(#) failed, syndrome #",
+    "DevX INIT2RTR(UMR QP 0x#) failed, syndrome 0x#",
+];
+const LAST_MESSAGE: &str = "[1] Failed status 11: qp_num 987654 wr_id 0 syndrom 0x89";
+
+/// A program's message, perhaps wrapped.
+fn message(input: &mut Input<'_>) -> Vec<u8> {
+    let mut text = input.pick(&MESSAGES).to_owned();
+    while text.contains('#') {
+        text = text.replacen('#', &input.near(12).to_string(), 1);
+    }
+    if input.flag() {
+        text.insert(input.below(text.len()), '\n');
+    }
+    (text + input.pick(&["\n", " "])).into()
+}
+
 /// A WRITE that failed with a remote access error.
 fn error_cqe() -> Vec<u8> {
     let tail = [0x88, 0x13, 0x08, 0, 0x12, 0x34, 0, 1, 0x5e, 0xd2];
@@ -82,7 +130,7 @@ fn rows(bytes: &[u8], width: usize, has_offsets: bool) -> String {
 fn log(input: &mut Input<'_>) -> Vec<u8> {
     let mut log = Vec::new();
     while !input.is_empty() {
-        let mut piece = match input.below(8) {
+        let mut piece = match input.below(11) {
             0 | 1 => {
                 let len = input.below(64);
                 input.bytes(len).to_vec()
@@ -90,6 +138,7 @@ fn log(input: &mut Input<'_>) -> Vec<u8> {
             2 => input.pick(&PHRASES).into(),
             3 => format!("{}\n", input.pick(&HEADERS)).into(),
             4 => input.pick(&HEADERS).into(),
+            8.. => message(input),
             choice => {
                 let mut bytes = if choice == 5 { error_cqe() } else { vec![0; 64] };
                 if choice > 5 {
@@ -113,23 +162,38 @@ fn log(input: &mut Input<'_>) -> Vec<u8> {
     log
 }
 
-fn scan(log: impl Read, bare_is_wqe: bool) -> Vec<Found> {
-    let (mut lines, mut scanner) = (lines::Lines::new(log), scanner::Scanner::new(bare_is_wqe));
+fn scan(log: impl Read, bare_is_wqe: bool) -> Vec<Finding> {
+    let (mut lines, mut finder) = (lines::Lines::new(log), Finder::new(bare_is_wqe));
     let mut found = Vec::new();
     while let Some((number, text)) = lines.next().unwrap() {
         assert!(text.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()), "{text:?}");
-        found.extend(scanner.line(number, text));
+        finder.line(number, text);
+        // As if a live log fell silent here.
+        if text.ends_with('!') {
+            finder.pause();
+            finder.pause();
+        }
+        found.extend(std::iter::from_fn(|| finder.take()));
     }
-    found.extend(scanner.finish());
+    finder.finish();
+    found.extend(std::iter::from_fn(|| finder.take()));
     found
 }
 
-fn entries(found: &[Found]) -> Vec<(u64, &[u8])> {
+fn entries(found: &[Finding]) -> Vec<(u64, &[u8])> {
     let entries = found.iter().filter_map(|found| match found {
-        Found::Entry(entry) => Some((entry.line, &entry.bytes[..])),
-        Found::Damaged { .. } => None,
+        Finding::Dump(Found::Entry(entry)) => Some((entry.line, &entry.bytes[..])),
+        _ => None,
     });
     entries.collect()
+}
+
+fn reports(found: &[Finding]) -> Vec<&Report> {
+    let reports = found.iter().filter_map(|found| match found {
+        Finding::Report(report) => Some(report),
+        Finding::Dump(_) => None,
+    });
+    reports.collect()
 }
 
 pub fn run(input: &mut Input<'_>) -> Tally {
@@ -137,34 +201,56 @@ pub fn run(input: &mut Input<'_>) -> Tally {
     let mut log = log(input);
     let last = [&[7; 8], &error_cqe()[8..]].concat();
     log.extend(format!("\nthe end\n{}\n{}", HEADERS[0], rows(&last, 4, false)).bytes());
+    log.extend(LAST_MESSAGE.bytes());
 
     let found = scan(&log[..], bare_is_wqe);
     let is_utf16 = log.starts_with(&[0xff, 0xfe]) || log.starts_with(&[0xfe, 0xff]);
     let show = || String::from_utf8_lossy(&log);
     assert!(is_utf16 || entries(&found).iter().any(|entry| entry.1 == last), "{}", show());
+    let is_last = |report: &&Report| {
+        matches!(report.error, Error::Completion(it)
+            if (it.status.number(), it.vendor_syndrome, it.qpn) == (11, Some(0x89), Some(987_654)))
+    };
+    assert!(is_utf16 || reports(&found).last().is_some_and(is_last), "{}", show());
     if let Some(cut) = cut {
         let (first, second) = log.split_at(usize::from(cut) % log.len());
-        assert_eq!(entries(&scan(first.chain(second), bare_is_wqe)), entries(&found));
+        let again = scan(first.chain(second), bare_is_wqe);
+        assert_eq!((entries(&again), reports(&again)), (entries(&found), reports(&found)));
+        let numbers: Vec<_> = log.iter().copied().filter(|it| !it.is_ascii_alphabetic()).collect();
+        assert!(reports(&scan(&numbers[..], false)).is_empty(), "{}", show());
     }
 
-    let mut tally = Tally::default();
+    let (mut tally, mut summary) = (Tally::default(), summary::Summary::default());
     for found in &found {
-        let (Found::Entry(Entry { line, .. }) | Found::Damaged { line, .. }) = found;
-        assert!((1..=log.len() as u64).contains(line));
+        let line = match found {
+            Finding::Dump(found) => found.line(),
+            Finding::Report(report) => report.line,
+        };
+        assert!((1..=log.len() as u64).contains(&line));
         match found {
-            Found::Entry(entry) => {
-                // The last one is always the same, and printing is most of the work.
-                if entry.bytes != last {
-                    check(entry);
-                    tally.accepted += 1;
-                }
+            // The last ones are always the same, and printing is most of the work.
+            Finding::Dump(Found::Entry(entry)) if entry.bytes == last => {}
+            Finding::Report(report) if is_last(&report) => {}
+            Finding::Dump(Found::Entry(entry)) => {
+                check(entry);
+                summary.add_entry(entry);
+                tally.accepted += 1;
             }
-            Found::Damaged { reason, .. } => {
+            Finding::Report(report) => {
+                assert_eq!(render::report_json(report)["line"], line);
+                assert_plain(render::ReportText(report));
+                summary.add_report(report);
+                assert!(!summary.add_report(report) && summary.is_needed());
+                tally.accepted += 1;
+            }
+            Finding::Dump(Found::Damaged { reason, .. }) => {
                 assert!(!reason.contains(char::is_control), "{reason:?}");
                 tally.refused += 1;
             }
+            Finding::Dump(Found::NoRows { .. }) => tally.refused += 1,
         }
     }
+    assert_plain(summary);
     tally
 }
 
@@ -182,8 +268,12 @@ fn check(entry: &Entry) {
         }
     };
     assert_eq!(render::json(entry)[kind], digits);
+    assert_plain(render::Text(entry));
+}
+
+fn assert_plain(text: impl std::fmt::Display) {
     let styles = [format!("{BAD}"), format!("{HEADING}"), format!("{BAD:#}"), "\n".into()];
-    let text = render::Text(entry).to_string();
+    let text = text.to_string();
     let plain = styles.iter().fold(text, |text, style| text.replace(style, ""));
     assert!(!plain.bytes().any(|byte| byte.is_ascii_control()), "{plain:?}");
 }
@@ -192,5 +282,7 @@ fn check(entry: &Entry) {
 fn a_dump_may_span_the_first_line_feed_after_lone_carriage_returns() {
     let log = format!("\r\r\rdump error cqe\n{}", rows(&[0; 16], 4, false));
     let found = scan(log.as_bytes(), false);
-    assert!(matches!(&found[..], [Found::Damaged { reason, .. }] if reason.contains("16 of 64")));
+    assert!(
+        matches!(&found[..], [Finding::Dump(Found::Damaged { reason, .. })] if reason.contains("16 of 64"))
+    );
 }

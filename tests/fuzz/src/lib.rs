@@ -88,7 +88,7 @@ mod tests {
     }
 
     #[test]
-    fn no_log_hides_a_whole_dump_or_reaches_the_terminal() {
+    fn no_log_hides_a_whole_dump_or_message_or_reaches_the_terminal() {
         run_seeded("decode", 200);
     }
 }

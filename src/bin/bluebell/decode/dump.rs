@@ -31,10 +31,23 @@ pub struct Entry {
 #[derive(Debug)]
 pub enum Found {
     Entry(Entry),
-    Damaged { line: u64, reason: String },
+    Damaged {
+        line: u64,
+        reason: String,
+    },
+    /// A CQE's header alone, which is a cut-off dump unless the header itself gives the error.
+    NoRows {
+        line: u64,
+    },
 }
 
 impl Found {
+    pub fn line(&self) -> u64 {
+        let (Self::Entry(Entry { line, .. }) | Self::Damaged { line, .. } | Self::NoRows { line }) =
+            self;
+        *line
+    }
+
     pub fn cqe(line: u64, bytes: &[u8], transport: Transport) -> Self {
         Self::Entry(Entry { line, shape: Shape::Cqe, transport, bytes: bytes.to_vec() })
     }
@@ -255,7 +268,9 @@ impl Dump {
             Content::Wqe => "WQE",
             _ => "ring",
         };
-        Some(if is_short {
+        Some(if rows == 0 && self.content() == Content::Cqe && self.needed() == CQE_BYTES {
+            Found::NoRows { line: self.first_line }
+        } else if is_short {
             Found::cut_off(self.first_line, what, self.present, self.needed())
         } else if self.header.is_some() {
             Found::damaged(

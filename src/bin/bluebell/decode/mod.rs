@@ -1,29 +1,43 @@
-//! `bluebell decode`: finds the CQE and WQE dumps in a log and explains them.
+//! `bluebell decode`: finds the RDMA errors and the dumps in a log, and explains them.
 //!
-//! [`lines`] turns any file into plain lines, [`scanner`] picks out the [`header`]s and [`row`]s of hex,
-//! [`assembler`] sorts those into each [`source`]'s [`dump`], and [`render`] prints the result.
+//! [`lines`] turns any file into plain lines, which the [`finder`] searches in two ways:
+//!
+//! - [`scanner`] picks out the [`header`]s and [`row`]s of hex, and [`assembler`] sorts those into each
+//!   [`source`]'s [`dump`].
+//! - [`message`] reads the words, for a [`report`] of a completion's [`status`] or of a failed [`command`].
+//!
+//! The [`printer`] folds repeats into a [`summary`], and has [`render`] lay out the rest.
 
 mod assembler;
+mod command;
 mod dump;
+mod finder;
 mod header;
 mod lines;
+mod live;
+mod message;
+mod printer;
 mod render;
+mod report;
 mod ring;
 mod row;
 mod scanner;
 mod source;
+mod status;
+mod summary;
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, ErrorKind, IsTerminal, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
 
 use crate::output;
-use dump::Found;
+use finder::Finder;
 use lines::Lines;
-use scanner::Scanner;
+use live::Live;
+use printer::Printer;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -31,7 +45,7 @@ Examples:
   bluebell decode --json job.log
   echo 00000008001234020000000800000000 00007f00000010000000abcd00000000 | bluebell decode --wqe
 
-Exit status: 0 if every dump was decoded, 1 if there was none or one was cut off, 2 on any other error.";
+Exit status: 0 if all that was found was decoded, 1 if nothing was found or a dump was cut off, 2 on any other error.";
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -47,56 +61,40 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (input, name): (Box<dyn Read>, _) = match args.file.filter(|path| path.as_os_str() != "-") {
-        Some(path) => {
-            let file = File::open(&path).with_context(|| format!("cannot open {path:?}"))?;
-            (Box::new(file), format!("{path:?}"))
-        }
-        None => {
-            if io::stdin().is_terminal() {
-                output::diagnose("paste the log, then press Ctrl-D");
+    let (input, name): (Box<dyn Read + Send>, _) =
+        match args.file.filter(|path| path.as_os_str() != "-") {
+            Some(path) => {
+                let file = File::open(&path).with_context(|| format!("cannot open {path:?}"))?;
+                (Box::new(file), format!("{path:?}"))
             }
-            (Box::new(io::stdin().lock()), "standard input".to_owned())
-        }
-    };
+            None => {
+                if io::stdin().is_terminal() {
+                    output::diagnose("paste the log, then press Ctrl-D");
+                }
+                (Box::new(io::stdin()), "standard input".to_owned())
+            }
+        };
 
-    let mut lines = Lines::new(input);
-    let mut scanner = Scanner::new(args.wqe);
-    let mut printer = Printer { out: output::stdout(), json: args.json, decoded: 0, damaged: 0 };
-    while let Some((number, text)) = lines.next().with_context(|| format!("cannot read {name}"))? {
-        scanner.line(number, text).try_for_each(|found| printer.print(found))?;
-    }
-    scanner.finish().try_for_each(|found| printer.print(found))?;
+    let mut lines = Lines::new(Live::new(input).context("cannot start a thread")?);
+    let mut finder = Finder::new(args.wqe);
+    let mut printer = Printer::new(output::stdout(), args.json);
+    let outcome = loop {
+        match lines.next() {
+            Ok(Some((number, text))) => finder.line(number, text),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => finder.pause(),
+            end => break end.map(drop),
+        }
+        printer.drain(&mut finder)?;
+    };
+    finder.finish();
+    printer.drain(&mut finder)?;
+    printer.finish()?;
+    outcome.with_context(|| format!("cannot read {name}"))?;
 
     if printer.decoded + printer.damaged == 0 {
-        output::diagnose(format_args!("no CQE or WQE dump found in {name}"));
+        output::diagnose(format_args!(
+            "no CQE or WQE dump found in {name}, and no failed completion or firmware command"
+        ));
     }
     Ok(ExitCode::from(u8::from(printer.decoded == 0 || printer.damaged > 0)))
-}
-
-struct Printer<W> {
-    out: W,
-    json: bool,
-    decoded: u64,
-    damaged: u64,
-}
-
-impl<W: Write> Printer<W> {
-    fn print(&mut self, found: Found) -> io::Result<()> {
-        match found {
-            Found::Entry(entry) => {
-                self.decoded += 1;
-                if self.json {
-                    return output::json_line(&mut self.out, &render::json(&entry));
-                }
-                let gap = if self.decoded > 1 { "\n" } else { "" };
-                write!(self.out, "{gap}{}", render::Text(&entry))
-            }
-            Found::Damaged { line, reason } => {
-                self.damaged += 1;
-                output::diagnose(format_args!("line {line}: {reason}"));
-                Ok(())
-            }
-        }
-    }
 }

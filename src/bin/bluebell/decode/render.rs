@@ -1,4 +1,4 @@
-//! Prints an entry. Only decoded numbers and our own words are printed, never text from the log.
+//! Lays out an entry or a report. No text from the log is printed, except a command's name.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use bluebell_mlx5::explain::{self, Field, Value};
 use serde_json::{Map, json};
 
 use super::dump::{Entry, Shape, as_error};
+use super::report::{Completion, Driver, Error, Report};
 use crate::output::{BAD, HEADING, wrap};
 
 const NAME_WIDTH: usize = 24;
@@ -89,20 +90,97 @@ impl fmt::Display for Text<'_> {
             let is_long = matches!(value, Value::Bytes(bytes) if 2 * bytes.len() > VALUE_WIDTH);
             let first = if is_long && !meaning.is_empty() { None } else { lines.next() }
                 .unwrap_or_default();
-            let meaning = wrap(meaning, 2 + NAME_WIDTH + VALUE_WIDTH + 2);
-            writeln!(
-                f,
-                "{}",
-                format!("  {name:NAME_WIDTH$}{first:VALUE_WIDTH$}  {meaning}").trim_end()
-            )?;
+            row(f, name, &first, meaning)?;
             lines.try_for_each(|line| writeln!(f, "  {:NAME_WIDTH$}{line}", ""))?;
         }
-        match error {
-            Some(error) => {
-                let causes = wrap(explain::causes(error.syndrome), 2 + NAME_WIDTH);
-                writeln!(f, "  {HEADING}{:NAME_WIDTH$}{HEADING:#}{causes}", "usual causes")
-            }
-            None => Ok(()),
+        error.map_or(Ok(()), |error| causes(f, explain::causes(error.syndrome)))
+    }
+}
+
+pub fn report_json(report: &Report) -> serde_json::Value {
+    match &report.error {
+        Error::Completion(completion) => json!({
+            "kind": "status",
+            "line": report.line,
+            "status": completion.status.number(),
+            "vendor_syndrome": completion.vendor_syndrome,
+            "qpn": completion.qpn,
+            "driver": completion.driver.name(),
+            "count": report.count,
+            "name": format!("IBV_WC_{}", completion.status.name()),
+            "error": completion.status.text(),
+            "causes": completion.status.causes(),
+            "vendor_note": completion.vendor_note(),
+        }),
+        Error::Command(command) => json!({
+            "kind": "command",
+            "line": report.line,
+            "command": command.name,
+            "command_opcode": command.opcode,
+            "command_status": command.status,
+            "command_syndrome": command.syndrome,
+            "count": report.count,
+            "error": command.error(),
+            "causes": command.causes(),
+        }),
+    }
+}
+
+/// An error in a few words.
+pub fn title(error: &Error) -> String {
+    match error {
+        Error::Completion(completion) => completion.status.text().into(),
+        Error::Command(command) => {
+            let name = command.name.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
+            let error = command.error().map(|error| format!(": {error}")).unwrap_or_default();
+            format!("firmware command{name} failed{error}")
         }
     }
+}
+
+/// A report as a table for people.
+pub struct ReportText<'a>(pub &'a Report);
+
+impl fmt::Display for ReportText<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self(Report { line, error, .. }) = self;
+        writeln!(f, "{HEADING}line {line}:{HEADING:#} {BAD}{}{BAD:#}", title(error))?;
+        let mut code = |name, code: Option<u32>, meaning: &str| {
+            code.map_or(Ok(()), |code| row(f, name, &format!("{code:#04x} ({code})"), meaning))
+        };
+        match error {
+            Error::Completion(completion) => {
+                let status = completion.status;
+                code("status", Some(status.number().into()), &format!("IBV_WC_{}", status.name()))?;
+                code("vendor_syndrome", completion.vendor_syndrome, &vendor_meaning(completion))?;
+                code("qpn", completion.qpn, "the queue's number")?;
+                causes(f, status.causes())
+            }
+            Error::Command(command) => {
+                let errno = command.errno().map(|errno| format!("the program sees {errno}"));
+                code("command_opcode", command.opcode, "")?;
+                code("command_status", command.status, &errno.unwrap_or_default())?;
+                code("command_syndrome", command.syndrome, "for the vendor's support")?;
+                causes(f, command.causes())
+            }
+        }
+    }
+}
+
+fn vendor_meaning(completion: &Completion) -> String {
+    completion.vendor_note().unwrap_or_else(|| match completion.driver {
+        Driver::MLX5 | Driver::Unnamed => "not publicly documented".into(),
+        Driver::Named(name) => format!("{name}'s own code, which is not explained here"),
+        Driver::Several => "not explained, since the log names several kinds of card".into(),
+    })
+}
+
+fn row(f: &mut fmt::Formatter<'_>, name: &str, value: &str, meaning: &str) -> fmt::Result {
+    let meaning = wrap(meaning, 2 + NAME_WIDTH + VALUE_WIDTH + 2);
+    writeln!(f, "{}", format!("  {name:NAME_WIDTH$}{value:VALUE_WIDTH$}  {meaning}").trim_end())
+}
+
+fn causes(f: &mut fmt::Formatter<'_>, causes: &str) -> fmt::Result {
+    let causes = wrap(causes, 2 + NAME_WIDTH);
+    writeln!(f, "  {HEADING}{:NAME_WIDTH$}{HEADING:#}{causes}", "usual causes")
 }

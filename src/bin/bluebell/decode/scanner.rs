@@ -14,6 +14,9 @@ const MAX_REPEATS: usize = 64;
 /// DPDK's rows end in ` | ` and the bytes as text.
 const TEXT_COLUMN: usize = " | ".len() + ROW_BYTES;
 
+/// No terminal is wider.
+const MAX_WRAP: usize = 512;
+
 pub struct Scanner {
     assembler: Assembler,
     bare_is_wqe: bool,
@@ -21,17 +24,33 @@ pub struct Scanner {
     wrapped: Option<(Origin, Vec<u8>)>,
     /// The row on the last line, which syslog may say was repeated.
     last_row: Option<(Origin, Row)>,
+    /// The last line and its number, if it had no whole row and may have been cut inside a group.
+    cut: (u64, String),
 }
 
 impl Scanner {
     pub fn new(bare_is_wqe: bool) -> Self {
-        Self { assembler: Assembler::default(), bare_is_wqe, wrapped: None, last_row: None }
+        Self {
+            assembler: Assembler::default(),
+            bare_is_wqe,
+            wrapped: None,
+            last_row: None,
+            cut: Default::default(),
+        }
     }
 
     /// Takes in a line, and gives what it completes.
     pub fn line(&mut self, number: u64, text: &str) -> impl Iterator<Item = Found> {
         if !text.chars().all(row::is_filler) {
-            self.scan(number, text);
+            let is_mended = self.mend_group(text);
+            if !is_mended {
+                self.scan(number, text);
+            }
+            self.cut.1.clear();
+            if !is_mended && self.last_row.is_none() && text.len() <= MAX_WRAP {
+                self.cut.0 = number;
+                self.cut.1.push_str(text);
+            }
         }
         self.assembler.take_found()
     }
@@ -41,6 +60,27 @@ impl Scanner {
         self.abandon_wrapped();
         self.assembler.close_all();
         self.assembler.take_found()
+    }
+
+    /// Reads a line as the rest of the last one, if a row was wrapped inside a group between them.
+    fn mend_group(&mut self, text: &str) -> bool {
+        let (number, start) = &self.cut;
+        let rest = text.trim_start_matches(['>', ' ']);
+        let before = start.bytes().rev().take_while(u8::is_ascii_hexdigit).count();
+        let after = rest.bytes().take_while(u8::is_ascii_hexdigit).count();
+        if before == 0 || after == 0 || !matches!(before + after, 2 | 8) {
+            return false;
+        }
+        let whole_row = |text| row::next_run(text, 0).filter(|run| run.bytes.len() >= ROW_BYTES);
+        let (number, joined) = (*number, format!("{start}{rest}"));
+        let is_one_row = whole_row(rest).is_none()
+            && whole_row(&joined)
+                .is_some_and(|run| run.span.start < start.len() && start.len() < run.span.end);
+        if is_one_row {
+            self.wrapped = None;
+            self.items(number, &joined, row::bare_digits(&joined).is_some());
+        }
+        is_one_row
     }
 
     fn scan(&mut self, number: u64, text: &str) {

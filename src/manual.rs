@@ -19,6 +19,7 @@ pages! {
     choosing_operations: "docs/choosing-operations.md",
     compatibility: "docs/compatibility.md",
     connections: "docs/connections.md",
+    hosts: "docs/hosts.md",
     layouts: "docs/layouts.md",
     mailboxes: "docs/mailboxes.md",
     performance: "docs/performance.md",

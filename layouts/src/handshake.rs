@@ -95,7 +95,8 @@ layout! {
         pub read_depth: u8,
         /// 1 for InfiniBand, 2 for RoCE v1, 3 for RoCE v2.
         pub fabric: u8,
-        /// Zero.
+        /// Usually zero. On InfiniBand, a little-endian word: the partition in the low 15 bits,
+        /// unless the P_Key is 0xffff, and in the top bit whether packets need a global header.
         pub reserved: [u8; 2],
     }
 

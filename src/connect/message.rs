@@ -162,7 +162,7 @@ pub(super) fn encode_address(address: &Address) -> QueueAddress {
         mtu: address.mtu().bytes() as u16,
         read_depth: address.read_depth(),
         fabric: fabric.map_or(0, |fabric| fabric.0),
-        reserved: [0; 2],
+        reserved: address.fabric_needs(),
     }
 }
 
@@ -174,5 +174,6 @@ pub(super) fn decode_address(wire: &QueueAddress) -> Result<Address, ConnectErro
         .with_gid(Gid(wire.gid), gid_type)
         .with_lid(wire.lid)
         .with_mtu(mtu)
+        .with_fabric_needs(wire.reserved)
         .with_read_depth(wire.read_depth))
 }

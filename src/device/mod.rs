@@ -1,14 +1,20 @@
 //! Devices: finding one, opening it, and asking about it.
 
+mod choose;
 mod events;
+mod host;
 mod object;
+mod options;
 pub mod route;
 
 pub(crate) use events::Inbox;
+#[cfg(feature = "sim")]
+pub(crate) use host::Host;
 pub(crate) use object::Object;
+pub use options::DeviceOptions;
 
 use crate::provider::{Provider, rdma_core};
-use crate::{DataPath, DeviceInfo, Error, GidEntry, PortInfo, PortState};
+use crate::{DataPath, DeviceInfo, Error, GidEntry, PortInfo};
 use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::sync::Arc;
@@ -25,6 +31,14 @@ struct Shared {
     subscribers: spin::Mutex<events::Subscribers>,
     /// The private doorbell registers that their last worker left on the second half.
     on_second_half: spin::Mutex<Vec<usize>>,
+    origin: spin::Once<Origin>,
+}
+
+/// How a device was chosen.
+struct Origin {
+    host: Arc<dyn host::Host>,
+    /// What its queue pairs use where their own options are silent.
+    route: route::RouteOptions,
 }
 
 impl Device {
@@ -33,8 +47,9 @@ impl Device {
         rdma_core::list()
     }
 
-    /// Opens the host's best device on the fastest path that it has: one with an active port before
-    /// one without, and then one with the direct path. This never picks the in-process simulator.
+    /// Opens the host's best device that can connect, on the fastest path that it has. The
+    /// environment variable `BLUEBELL_DEVICE` overrides the choice, as `docs/hosts.md` describes.
+    /// This never picks the in-process simulator.
     pub fn open_default() -> Result<Self, Error> {
         Self::options().open()
     }
@@ -45,6 +60,7 @@ impl Device {
     /// use bluebell::{DataPath, Device};
     ///
     /// let device = Device::options().name("mlx5_1").path(DataPath::Direct).open()?;
+    /// let second_rail = Device::options().peer([10, 2, 0, 7]).open()?;
     /// # Ok::<(), bluebell::Error>(())
     /// ```
     pub fn options() -> DeviceOptions {
@@ -57,6 +73,7 @@ impl Device {
             process: crate::os::process_id(),
             subscribers: Default::default(),
             on_second_half: Default::default(),
+            origin: spin::Once::new(),
         }))
     }
 
@@ -89,11 +106,6 @@ impl Device {
 
     fn check_port(&self, port: u8) -> Result<(), Error> {
         Error::check_range("port", port.into(), 1..=self.info().ports.into())
-    }
-
-    fn has_active_port(&self) -> bool {
-        (1..=self.info().ports)
-            .any(|port| self.port(port).is_ok_and(|port| port.state == PortState::Active))
     }
 
     #[inline]
@@ -136,51 +148,5 @@ impl fmt::Debug for Device {
             .field("name", &self.info().name)
             .field("path", &self.path())
             .finish()
-    }
-}
-
-/// Which device to open, and on which path. Made by [`Device::options`].
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct DeviceOptions {
-    name: Option<String>,
-    path: Option<DataPath>,
-}
-
-impl DeviceOptions {
-    /// Opens the device of this name, not the best one.
-    pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.name = Some(name.into());
-        self
-    }
-
-    /// Insists on a path. [`DataPath::Direct`] forbids the fallback.
-    pub fn path(mut self, path: DataPath) -> Self {
-        self.path = Some(path);
-        self
-    }
-
-    /// Opens the device. If none opens, the error is that of the first.
-    pub fn open(&self) -> Result<Device, Error> {
-        let available = Device::list()?;
-        let open = |name: &String| rdma_core::open(name, self.path).map(Device::from_provider);
-        match &self.name {
-            Some(name) if available.contains(name) => open(name),
-            Some(name) if !available.is_empty() => {
-                Err(Error::NoSuchDevice { name: name.clone(), available })
-            }
-            _ => {
-                let opened = available.iter().map(open);
-                let best = opened.min_by_key(|device| match device {
-                    // Passing over a card for this would hide a setting that the user has to know of.
-                    Err(Error::Environment { .. }) => (0, false),
-                    Ok(device) => {
-                        (2 - u8::from(device.has_active_port()), device.path() != DataPath::Direct)
-                    }
-                    Err(_) => (3, false),
-                });
-                best.unwrap_or(Err(Error::NoDevice))
-            }
-        }
     }
 }

@@ -1,5 +1,6 @@
 //! Protection domains, and the memory that they keep from being reused.
 
+use super::quarantine::{Quarantine, Vacated};
 use super::registered::Backing;
 use crate::device::Object;
 use crate::provider::Handle;
@@ -25,6 +26,7 @@ struct Shared {
     id: DomainId,
     /// The memory of dropped regions, which their spans still name.
     retired: spin::Mutex<Vec<Backing>>,
+    quarantine: spin::Mutex<Quarantine>,
 }
 
 impl Device {
@@ -33,7 +35,8 @@ impl Device {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let object = Object::new(self, self.provider().create_domain()?);
         let id = DomainId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
-        Ok(Domain(Arc::new(Shared { object, id, retired: Default::default() })))
+        let (retired, quarantine) = Default::default();
+        Ok(Domain(Arc::new(Shared { object, id, retired, quarantine })))
     }
 }
 
@@ -54,6 +57,14 @@ impl Domain {
     /// Keeps a dropped region's addresses from the allocator until the domain's last queue is gone.
     pub(super) fn retire(&self, backing: Backing) {
         self.0.retired.lock().push(backing);
+    }
+
+    /// Keeps a dropped region's addresses from the next regions, for a peer that still names them.
+    pub(super) fn quarantine(&self, vacated: Vacated) {
+        let released = self.0.quarantine.lock().admit(vacated);
+        for Vacated { pages, .. } in released.into_iter().filter(|it| it.has_spans) {
+            self.retire(Backing::Pages(pages));
+        }
     }
 
     /// Takes back retired memory that `suits` a new region.

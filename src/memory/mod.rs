@@ -9,6 +9,7 @@ mod buffer;
 mod domain;
 mod pages;
 mod pool;
+mod quarantine;
 mod region;
 mod registered;
 mod span;

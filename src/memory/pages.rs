@@ -90,6 +90,10 @@ impl Pages {
         if huge { HUGE_PAGE_BYTES } else { os::page_size() }
     }
 
+    pub(super) fn are_huge(&self) -> bool {
+        self.huge
+    }
+
     pub(super) fn memory(&self) -> NonNull<[u8]> {
         self.memory
     }

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::pages::{MemoryOptions, Pages};
+use super::quarantine::Vacated;
 use super::registered::{Backing, Registered};
 use super::{Domain, RemoteSpan, Span};
 use crate::provider::Handle;
@@ -22,6 +23,8 @@ const WORD: usize = size_of::<u64>();
 ///
 /// Dropping it revokes its keys at once. If a [`span`](Self::span) was taken, its addresses stay
 /// reserved for later regions of the domain; adopted memory is then freed only with the domain.
+/// If peers could reach it, the next regions get other addresses, so that a late WRITE fails;
+/// `docs/security.md` has the limits of that.
 pub struct Region {
     registered: Registered,
     /// Whether local work may name this memory, now or after the region is dropped.
@@ -257,9 +260,17 @@ impl Region {
 
 impl Drop for Region {
     fn drop(&mut self) {
-        if *self.has_spans.get_mut() {
-            let backing = self.registered.deregister();
-            retire(&self.registered.domain, backing);
+        let has_spans = *self.has_spans.get_mut();
+        let backing = self.registered.deregister();
+        let Registered { domain, access, .. } = &self.registered;
+        match backing {
+            // A mapping of huge pages keeps its share of a small pool even when it is empty.
+            Backing::Pages(mut pages) if !access.is_empty() && !pages.are_huge() => {
+                pages.release();
+                domain.quarantine(Vacated { pages, has_spans });
+            }
+            _ if has_spans => retire(domain, backing),
+            _ => {}
         }
     }
 }

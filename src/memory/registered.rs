@@ -25,6 +25,7 @@ pub(super) struct Registered {
     pub memory: NonNull<[u8]>,
     pub local_key: Be32,
     pub remote_key: Be32,
+    pub access: Access,
     pub domain: Domain,
 }
 
@@ -99,6 +100,7 @@ impl Registered {
             memory,
             local_key: Be32::new(registration.local_key),
             remote_key: Be32::new(registration.remote_key),
+            access,
             domain: domain.clone(),
         })
     }

@@ -9,10 +9,14 @@ use core::time::Duration;
 
 /// A descriptor that is closed on drop.
 #[derive(Debug)]
-struct Owned(c_int);
+pub(super) struct Owned(c_int);
 
 impl Owned {
-    fn new(call: &'static str, result: c_int) -> Result<Self, Error> {
+    pub(super) fn raw(&self) -> c_int {
+        self.0
+    }
+
+    pub(super) fn new(call: &'static str, result: c_int) -> Result<Self, Error> {
         if result < 0 { Err(Error::Call { call, errno: errno() }) } else { Ok(Self(result)) }
     }
 }

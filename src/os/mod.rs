@@ -4,11 +4,15 @@
 #[cfg(feature = "std")]
 mod clock;
 pub(crate) mod descriptor;
+pub(crate) mod network;
 
 #[cfg(feature = "std")]
 pub(crate) use clock::system_clock;
 
 use crate::Error;
+use alloc::borrow::ToOwned;
+use alloc::ffi::CString;
+use core::ffi::CStr;
 
 pub(crate) fn process_id() -> libc::pid_t {
     // SAFETY: `getpid` has no preconditions.
@@ -19,6 +23,11 @@ pub(crate) fn process_id() -> libc::pid_t {
 pub(crate) fn errno() -> i32 {
     // SAFETY: libc returns a valid pointer to the calling thread's own variable.
     unsafe { *libc::__errno_location() }
+}
+
+pub(crate) fn clear_errno() {
+    // SAFETY: as in `errno`.
+    unsafe { *libc::__errno_location() = 0 };
 }
 
 pub(crate) fn page_size() -> usize {
@@ -39,4 +48,14 @@ pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
         errno: error.raw_os_error().unwrap_or(libc::ENOSYS),
     })?;
     Ok(bytes)
+}
+
+/// The value of an environment variable.
+pub(crate) fn variable(name: &CStr) -> Option<CString> {
+    // SAFETY: the value must not change while it is copied. Changing the environment is `unsafe`,
+    // and whoever does so promises that no other thread reads it.
+    unsafe {
+        let value = libc::getenv(name.as_ptr());
+        (!value.is_null()).then(|| CStr::from_ptr(value).to_owned())
+    }
 }

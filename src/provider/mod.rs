@@ -109,10 +109,11 @@ pub(crate) struct DirectQueuePair {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
     pub port: u8,
+    pub pkey_index: u16,
     pub mtu: Mtu,
     pub peer_qpn: u32,
     pub peer_lid: u16,
-    /// Needed on RoCE, and between InfiniBand subnets.
+    /// Always on RoCE, and on InfiniBand if either end needs it.
     pub global: Option<GlobalRoute>,
     pub service_level: u8,
     pub send_psn: u32,
@@ -173,6 +174,9 @@ pub(crate) trait Provider: Send + Sync + 'static {
     /// The filled slots of the port's table, read afresh.
     fn gids(&self, port: u8) -> Result<Vec<GidEntry>, Error>;
 
+    /// A slot of an InfiniBand port's P_Key table, or `None` past its end.
+    fn pkey(&self, port: u8, index: u16) -> Option<u16>;
+
     fn create_domain(&self) -> Result<Handle, Error>;
 
     /// A private doorbell register, or `None` if the device has none, or none left.
@@ -225,12 +229,14 @@ pub(crate) trait Provider: Send + Sync + 'static {
     fn stop(&self, queue_pair: Handle) -> Result<(), Error>;
 
     /// Moves a queue pair to RESET. The device has then let go of its work, without completing it.
+    /// It succeeds on a device that has been removed.
     fn reset(&self, queue_pair: Handle) -> Result<(), Error>;
 
     /// What the device promises for WRITEs that land through this connected queue pair.
     fn placement(&self, queue_pair: Handle) -> Placement;
 
-    /// On failure the object is still live, and the caller leaks whatever it can reach.
+    /// On failure the object is still live, and the caller leaks whatever it can reach. It succeeds
+    /// on a device that has been removed.
     fn destroy(&self, object: Handle) -> Result<(), Error>;
 
     /// A descriptor that does not block, and is readable while an asynchronous event waits.

@@ -20,7 +20,6 @@ pub struct Card {
     pub(super) stepped: bool,
     pub(super) options: CardOptions,
     /// Its host's.
-    #[allow(dead_code, reason = "for choosing among a host's cards by address")]
     pub(super) interfaces: Arc<Interfaces>,
     opened: Arc<Mutex<Vec<Opened>>>,
 }

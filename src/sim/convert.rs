@@ -72,7 +72,9 @@ pub(super) fn gid_entries(port: &sim::Port) -> Vec<GidEntry> {
             GidKind::RoceV1 => GidType::RoceV1,
             GidKind::RoceV2 => GidType::RoceV2,
         };
-        Some(GidEntry { index, gid: Gid(address), gid_type: kind })
+        let foreign = entry.standing == sim::Standing::Foreign;
+        let interface = entry.interface.as_ref().map_or(0, |(_, index)| *index);
+        Some(GidEntry { foreign, interface, ..GidEntry::new(index, Gid(address), kind) })
     };
     (0..=u8::MAX).zip(&port.gids).filter_map(entry).collect()
 }
@@ -140,6 +142,7 @@ pub(super) fn attributes(route: &Route) -> sim::QpAttributes {
     sim::QpAttributes {
         path: sim::Path { port, lid, service_level, global },
         mtu: route.mtu.bytes() as u32,
+        pkey_index: route.pkey_index,
         peer_qpn: route.peer_qpn,
         send_psn: route.send_psn,
         receive_psn: route.receive_psn,

@@ -145,7 +145,7 @@ impl CardOptions {
     /// Fills a slot of its GID table, which then has only the slots so given. By default a RoCE
     /// port has a link-local and an IPv4 address, each as v1 and v2, in slots 0 to 3.
     pub fn gid(mut self, index: u8, gid: crate::Gid, kind: crate::GidType) -> Self {
-        self.gids.get_or_insert_default().push(GidEntry { index, gid, gid_type: kind });
+        self.gids.get_or_insert_default().push(GidEntry::new(index, gid, kind));
         self
     }
 

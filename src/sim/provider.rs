@@ -120,7 +120,7 @@ impl SimulatedDevice {
 
     fn own_port(&self, number: u8) -> Result<sim::Port, Errno> {
         let (fabric, card) = (self.context.fabric(), self.context.card());
-        if fabric.is_removed(card) {
+        if self.is_removed() {
             return Err(Errno::IO);
         }
         fabric
@@ -129,6 +129,10 @@ impl SimulatedDevice {
             .into_iter()
             .nth(usize::from(number).wrapping_sub(1))
             .ok_or(Errno::INVALID)
+    }
+
+    fn is_removed(&self) -> bool {
+        self.context.fabric().is_removed(self.context.card())
     }
 
     fn keep(&self, queue: Handle, rings: Rings) {
@@ -172,6 +176,10 @@ impl Provider for SimulatedDevice {
 
     fn gids(&self, port: u8) -> Result<Vec<GidEntry>, Error> {
         Ok(convert::gid_entries(&self.own_port(port).map_err(call("ibv_query_gid_table"))?))
+    }
+
+    fn pkey(&self, port: u8, index: u16) -> Option<u16> {
+        self.own_port(port).ok()?.pkeys.get(usize::from(index)).copied()
     }
 
     fn create_domain(&self) -> Result<Handle, Error> {
@@ -337,7 +345,7 @@ impl Provider for SimulatedDevice {
     fn connect(&self, queue_pair: Handle, route: &Route) -> Result<(), Error> {
         use QpMask as M;
         let new = convert::attributes(route);
-        let peer = M::PATH | M::MTU | M::PEER_QPN | M::RECEIVE_PSN;
+        let peer = M::PATH | M::PKEY_INDEX | M::MTU | M::PEER_QPN | M::RECEIVE_PSN;
         self.modify(queue_pair, QpState::Rtr, new, peer | M::RESPONDER_DEPTH | M::MIN_RNR_TIMER)?;
         let retries = M::TIMEOUT | M::RETRY_COUNT | M::RNR_RETRY;
         self.modify(queue_pair, QpState::Rts, new, retries | M::SEND_PSN | M::INITIATOR_DEPTH)
@@ -349,6 +357,7 @@ impl Provider for SimulatedDevice {
 
     fn reset(&self, queue_pair: Handle) -> Result<(), Error> {
         self.modify(queue_pair, QpState::Reset, QpAttributes::default(), QpMask::empty())
+            .or_else(|error| if self.is_removed() { Ok(()) } else { Err(error) })
     }
 
     fn placement(&self, _: Handle) -> Placement {
@@ -360,10 +369,11 @@ impl Provider for SimulatedDevice {
         let mut state = lock(&self.state);
         let (context, number) = (&self.context, number(object));
         match object.kind {
-            Kind::Domain => context.destroy_pd(number).map_err(call("ibv_dealloc_pd"))?,
             Kind::ThreadDomain => state.private[object.raw].1 = false,
-            Kind::Memory => context.deregister(number).map_err(call("ibv_dereg_mr"))?,
             Kind::Channel => self.events.destroy_channel(number as c_int),
+            _ if self.is_removed() => {}
+            Kind::Domain => context.destroy_pd(number).map_err(call("ibv_dealloc_pd"))?,
+            Kind::Memory => context.deregister(number).map_err(call("ibv_dereg_mr"))?,
             Kind::CompletionQueue => {
                 context.destroy_cq(number).map_err(call("ibv_destroy_cq"))?;
                 self.events.forget_completion_queue(number);

@@ -1,5 +1,6 @@
 //! What one end tells the other.
 
+use super::{DEFAULT_PKEY, partition_of};
 use crate::{Error, Gid, GidEntry, GidType, Mtu};
 use core::fmt;
 
@@ -33,6 +34,9 @@ pub struct Address {
     lid: u16,
     mtu: Mtu,
     read_depth: u8,
+    global_header: bool,
+    /// The low 15 bits of its P_Key, or zero if it does not say.
+    partition: u16,
 }
 
 impl Address {
@@ -42,7 +46,18 @@ impl Address {
     /// one READ at a time, which any peer can.
     pub const fn new(qpn: u32, psn: u32) -> Self {
         let (gid, gid_type) = (Gid([0; 16]), GidType::InfiniBand);
-        Self { qpn, psn, gid, gid_type, lid: 0, mtu: Mtu::Bytes1024, read_depth: 1 }
+        let (mtu, read_depth) = (Mtu::Bytes1024, 1);
+        Self {
+            qpn,
+            psn,
+            gid,
+            gid_type,
+            lid: 0,
+            mtu,
+            read_depth,
+            global_header: false,
+            partition: 0,
+        }
     }
 
     /// Sets the port's GID, and the packet format that it is used with.
@@ -50,7 +65,7 @@ impl Address {
         Self { gid, gid_type, ..self }
     }
 
-    /// Sets the port's InfiniBand LID.
+    /// Sets the port's InfiniBand LID. For a peer in another subnet, give the router's LID.
     pub const fn with_lid(self, lid: u16) -> Self {
         Self { lid, ..self }
     }
@@ -63,6 +78,12 @@ impl Address {
     /// Sets how many READs and atomics this end serves at once (`max_dest_rd_atomic`).
     pub const fn with_read_depth(self, read_depth: u8) -> Self {
         Self { read_depth, ..self }
+    }
+
+    /// Sets whether InfiniBand packets to this end need a global routing header, as those to a
+    /// virtual function do. The address then needs its GID as well as its LID.
+    pub const fn with_global_header(self, global_header: bool) -> Self {
+        Self { global_header, ..self }
     }
 
     /// The queue pair's number.
@@ -100,6 +121,31 @@ impl Address {
         self.read_depth
     }
 
+    /// Whether InfiniBand packets to this end need a global routing header.
+    pub const fn global_header(&self) -> bool {
+        self.global_header
+    }
+
+    /// States the partition, unless this is the P_Key that nearly every port has.
+    pub(crate) fn with_pkey(self, pkey: u16) -> Self {
+        Self { partition: if pkey == DEFAULT_PKEY { 0 } else { partition_of(pkey) }, ..self }
+    }
+
+    pub(crate) fn partition(&self) -> Option<u16> {
+        Some(self.partition).filter(|&partition| partition != 0)
+    }
+
+    /// The partition, and in the top bit the need for a global header, as the handshake carries
+    /// them. They are zero unless the fabric calls for one, and older releases ignore them.
+    pub(crate) fn fabric_needs(&self) -> [u8; 2] {
+        (self.partition | u16::from(self.global_header) << 15).to_le_bytes()
+    }
+
+    pub(crate) fn with_fabric_needs(self, bytes: [u8; 2]) -> Self {
+        let bits = u16::from_le_bytes(bytes);
+        Self { partition: partition_of(bits), global_header: bits >> 15 == 1, ..self }
+    }
+
     pub(crate) fn validate(&self) -> Result<(), Error> {
         // Numbers 0 and 1 are the management queue pairs, and the highest means multicast.
         let last = MAX_NUMBER as usize;
@@ -122,6 +168,13 @@ impl Address {
     pub(crate) fn is_reachable_from(&self, source: &GidEntry) -> bool {
         let same_family = self.gid.ip().is_ipv4() == source.gid.ip().is_ipv4();
         self.gid_type == source.gid_type && (self.gid_type == GidType::InfiniBand || same_family)
+    }
+
+    /// Whether an InfiniBand router lies between `source` and this end.
+    pub(crate) fn is_in_another_subnet_than(&self, source: &GidEntry) -> bool {
+        self.gid_type == GidType::InfiniBand
+            && self.gid != Gid::default()
+            && self.gid.0[..8] != source.gid.0[..8]
     }
 }
 

@@ -59,6 +59,13 @@ pub struct DeviceInfo {
     pub atomics: bool,
 }
 
+impl DeviceInfo {
+    /// Soft-RoCE has no vendor: `RXE_VENDOR_ID` in Linux's `rxe_param.h`, and zero in old kernels.
+    pub(crate) fn is_software(&self) -> bool {
+        matches!(self.vendor_id, 0 | 0xff_ffff)
+    }
+}
+
 /// The order in which a device promises to place the bytes of one incoming WRITE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -168,6 +175,14 @@ impl Gid {
     pub fn ip(self) -> IpAddr {
         Ipv6Addr::from(self.0).to_canonical()
     }
+
+    /// Whether, as an IP address, it is good beyond its own link.
+    pub(crate) fn is_routable(self) -> bool {
+        match self.ip() {
+            IpAddr::V4(ip) => !ip.is_link_local() && !ip.is_loopback(),
+            IpAddr::V6(ip) => !ip.is_unicast_link_local() && !ip.is_loopback(),
+        }
+    }
 }
 
 impl From<IpAddr> for Gid {
@@ -223,4 +238,19 @@ pub struct GidEntry {
     pub gid: Gid,
     /// The packet format.
     pub gid_type: GidType,
+    /// Whether the address is another network namespace's. A container sees every namespace's GIDs.
+    pub foreign: bool,
+    /// The index of its network interface, in that interface's namespace; zero if it has none.
+    pub(crate) interface: u32,
+}
+
+impl GidEntry {
+    pub(crate) const fn new(index: u8, gid: Gid, gid_type: GidType) -> Self {
+        Self { index, gid, gid_type, foreign: false, interface: 0 }
+    }
+
+    /// Whether it reaches the whole fabric. On InfiniBand the LID does, whatever the GID's prefix.
+    pub(crate) fn is_routable(&self) -> bool {
+        self.gid_type == GidType::InfiniBand || self.gid.is_routable()
+    }
 }

@@ -37,6 +37,15 @@ pub enum Error {
         /// The names that the host has.
         available: Vec<String>,
     },
+    /// The host has devices, but none can connect, or none is what was asked for.
+    #[error("no usable RDMA device{}", PassedOver(setting.as_deref(), passed_over))]
+    #[non_exhaustive]
+    NoUsableDevice {
+        /// The environment variable and its value, if that had a say.
+        setting: Option<String>,
+        /// Each device's name, and why it was passed over.
+        passed_over: Vec<(String, String)>,
+    },
     /// The data path that the caller insisted on is not possible.
     #[error("the {wanted} path is not available: {reason}")]
     #[non_exhaustive]
@@ -46,7 +55,7 @@ pub enum Error {
         /// What rules it out.
         reason: String,
     },
-    /// An environment variable asks libmlx5 for something that the direct path cannot follow.
+    /// An environment variable is malformed, or asks libmlx5 for what bluebell cannot follow.
     #[error("the environment variable {variable} {problem}")]
     #[non_exhaustive]
     Environment {
@@ -71,7 +80,9 @@ pub enum Error {
     },
     /// The host has too few huge pages.
     #[error(
-        "no huge pages are free for {bytes} bytes; reserve some with `sysctl vm.nr_hugepages=N`"
+        "too few 2 MiB huge pages are free for {bytes} bytes; reserve {} more in \
+         /sys/kernel/mm/hugepages/hugepages-2048kB/nr_hugepages",
+        bytes.div_ceil(2 << 20)
     )]
     #[non_exhaustive]
     NoHugePages {
@@ -84,7 +95,7 @@ pub enum Error {
     Call {
         /// The call.
         call: &'static str,
-        /// Its `errno`.
+        /// Its `errno`, or zero if it set none.
         errno: i32,
     },
     /// A size or count is outside what the device or the library allows.
@@ -162,6 +173,15 @@ impl Error {
     }
 }
 
+struct PassedOver<'a>(Option<&'a str>, &'a [(String, String)]);
+
+impl fmt::Display for PassedOver<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|setting| write!(f, " with {setting}"))?;
+        self.1.iter().try_for_each(|(device, reason)| write!(f, "\n  {device}: {reason}"))
+    }
+}
+
 /// An `errno` with its usual cause, and the remedy where there is one.
 enum Errno {
     Verbs(i32),
@@ -181,6 +201,7 @@ impl fmt::Display for Errno {
         let (Self::Verbs(errno) | Self::Kernel(errno)) = *self;
         let is_kernel = matches!(self, Self::Kernel(_));
         let text = match errno {
+            0 => return f.write_str("no reason was given"),
             libc::EMFILE | libc::ENFILE => "too many open files; raise `ulimit -n`",
             libc::EPERM | libc::EACCES | libc::ENOSYS if is_kernel => {
                 "the kernel lacks or forbids the call; in a container, check its seccomp profile"
@@ -192,7 +213,9 @@ impl fmt::Display for Errno {
             libc::EPERM | libc::EACCES => {
                 "permission denied; check the rights on /dev/infiniband/uverbs*"
             }
-            libc::ENOENT | libc::ENODEV => "no such device; check that /dev/infiniband is present",
+            libc::ENOENT | libc::ENODEV => {
+                "no such device; check that /dev/infiniband is present, and the rights on its files"
+            }
             libc::EIO => "the device failed or was removed; see the kernel's log",
             libc::ENOMEM | libc::EAGAIN | libc::ENOSPC => {
                 "the host or the device is out of resources"

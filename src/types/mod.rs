@@ -6,6 +6,7 @@ mod address;
 mod device;
 mod error;
 mod failure;
+mod interface;
 mod route;
 mod time;
 
@@ -17,5 +18,7 @@ pub use device::{
 };
 pub use error::{Error, PostError, Rejected};
 pub use failure::{Cause, Failure};
+pub(crate) use interface::Interface;
+pub(crate) use route::{DEFAULT_PKEY, FULL_MEMBER, partition_of};
 pub use route::{RouteError, Source};
 pub use time::{Clock, Instant};

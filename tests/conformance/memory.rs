@@ -84,13 +84,16 @@ fn a_stale_span_cannot_reach_a_buffer_that_came_after_it() {
 #[test]
 fn the_addresses_that_spans_name_go_only_to_later_regions_and_come_back_zeroed() {
     let (near, _far) = ends();
-    let first = near.region_of(&[1; 10_000]);
+    // A region that peers can reach is held back for a while first.
+    let local = |len| near.domain.region(len, Access::LOCAL).unwrap();
+    let first = local(10_000);
+    first.write(0, &[1; 10_000]).unwrap();
     let (address, _span) = (first.remote().address(), first.span());
     assert_eq!(address % 4096, 0);
     drop(first);
     assert_ne!(near.domain.pool(1, 10_000).unwrap().take().unwrap().as_ptr() as u64, address);
     for _ in 0..3 {
-        let next = near.region(9000);
+        let next = local(9000);
         assert_eq!((next.remote().address(), contents(&next)), (address, vec![0; 9000]));
         next.write(0, &[2; 9000]).unwrap();
     }

@@ -16,12 +16,10 @@ pub fn name() -> String {
 pub fn devices() -> (Device, Device) {
     use DataPath::{Direct, Verbs};
     let open = |path| {
-        let options = Device::options().path(path);
-        let options = match std::env::var("BLUEBELL_DEVICE") {
-            Ok(name) => options.name(name),
-            Err(_) => options,
-        };
-        options.open().unwrap_or_else(|error| panic!("this rig cannot run: {error}"))
+        Device::options()
+            .path(path)
+            .open()
+            .unwrap_or_else(|error| panic!("this rig cannot run: {error}"))
     };
     match name().as_str() {
         "sim" => simulated(),

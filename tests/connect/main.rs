@@ -5,6 +5,7 @@ mod failing_kernel;
 mod failures;
 mod guests;
 mod handshake;
+mod hosts;
 mod leaks;
 mod listener;
 mod locked_memory;

@@ -108,7 +108,7 @@ fn a_port_that_is_down_or_absent_is_named() {
 
 mod rxe {
     use super::*;
-    use bluebell::Device;
+    use bluebell::{Device, DeviceOptions, GidEntry};
     use std::process::Command;
 
     fn shell(script: &str) {
@@ -124,15 +124,104 @@ mod rxe {
         }
     }
 
-    #[test]
-    #[ignore = "needs the rxe rig"]
-    fn the_kernels_table_is_searched_past_holes_and_again_after_an_address_moves() {
+    /// Its interface has no address yet.
+    fn spare() -> Spare {
         shell(
             "ip link add spare0 type veth peer name spare1
              ip link set spare0 up; ip link set spare1 up
              rdma link add spare type rxe netdev spare0",
         );
-        let _spare = Spare;
+        Spare
+    }
+
+    /// The slots of the spare device's table, once it has this address. The kernel adds it later.
+    fn table_with(address: &str) -> Vec<GidEntry> {
+        let device = Device::options().name("spare").open().unwrap();
+        let has_it = |table: &Vec<GidEntry>| table.iter().any(|entry| entry.gid == gid(address));
+        wait(&device.worker().unwrap(), || device.gids(1).ok().filter(has_it))
+    }
+
+    #[test]
+    #[ignore = "needs the rxe rig"]
+    fn a_device_is_found_by_the_kernels_addresses_interfaces_and_routes() {
+        let _spare = spare();
+        let chosen = |options: DeviceOptions| {
+            let device = options.open().unwrap();
+            let source = RouteOptions::new().source(&device).unwrap();
+            (device.info().name.clone(), source.gid.gid)
+        };
+        assert_eq!(chosen(Device::options()).0, "rxe0");
+        shell("ip address add 192.0.2.1/24 dev spare0; ip address add 198.51.100.1/24 dev spare0");
+        table_with("198.51.100.1");
+        for (options, address) in [
+            (Device::options().interface("spare0"), "192.0.2.1"),
+            (Device::options().address([198, 51, 100, 1]), "198.51.100.1"),
+            (Device::options().peer([198, 51, 100, 9]), "198.51.100.1"),
+        ] {
+            assert_eq!(chosen(options), ("spare".into(), gid(address)));
+        }
+        let first = Device::options().name("rxe0").open().unwrap();
+        let error = RouteOptions::new().gid(gid("192.0.2.1")).source(&first).unwrap_err();
+        assert!(error.to_string().contains("Or open spare"), "{error}");
+    }
+
+    #[test]
+    #[ignore = "needs the rxe rig"]
+    fn another_namespaces_gid_comes_after_ours() {
+        let _spare = spare();
+        shell("ip address add 192.0.2.1/24 dev spare0");
+        let ours = table_with("192.0.2.1");
+        assert!(ours.iter().all(|entry| !entry.foreign), "{ours:?}");
+        // From a namespace of its own, a thread sees the same table and none of its interfaces.
+        let theirs = std::thread::spawn(|| {
+            #[allow(unsafe_code)]
+            // SAFETY: the call takes no pointer, and changes only this thread's namespace.
+            let result = unsafe { libc::unshare(libc::CLONE_NEWNET) };
+            assert_eq!(result, 0);
+            table_with("192.0.2.1")
+        });
+        let theirs = theirs.join().unwrap();
+        assert!(theirs.iter().all(|entry| entry.foreign), "{theirs:?}");
+    }
+
+    #[test]
+    #[ignore = "needs the rxe rig"]
+    #[allow(unsafe_code)]
+    fn on_roce_the_hop_limit_is_the_ip_routes() {
+        use bluebell_sys::{IBV_QP_AV, ibv_qp_attr, ibv_qp_init_attr};
+        use std::ffi::{c_int, c_void};
+        type Query = unsafe extern "C" fn(
+            *mut c_void,
+            *mut ibv_qp_attr,
+            c_int,
+            *mut ibv_qp_init_attr,
+        ) -> c_int;
+
+        let _spare = spare();
+        shell(
+            "ip address add 192.0.2.1/24 dev spare0
+             ip neighbour add 192.0.2.2 lladdr 02:00:00:00:00:02 dev spare0
+             ip route add 192.0.2.2 dev spare0 hoplimit 33",
+        );
+        table_with("192.0.2.1");
+        let worker = Device::options().name("spare").open().unwrap().worker().unwrap();
+        let options = QueueOptions::new().route(RouteOptions::new().hop_limit(9));
+        let mut queue = worker.queue_pair(&worker.device().domain().unwrap(), &options).unwrap();
+        queue.connect(&queue.address().with_gid(gid("192.0.2.2"), RoceV2)).unwrap();
+        let mut attr = ibv_qp_attr::default();
+        // SAFETY: that is the signature of `ibv_query_qp`, which only reads the live queue pair.
+        let result = unsafe {
+            let library = libc::dlopen(c"libibverbs.so.1".as_ptr(), libc::RTLD_NOW);
+            let query: Query = std::mem::transmute(libc::dlsym(library, c"ibv_query_qp".as_ptr()));
+            query(queue.raw(), &mut attr, IBV_QP_AV, &mut Default::default())
+        };
+        assert_eq!((result, attr.ah_attr.grh.hop_limit), (0, 33));
+    }
+
+    #[test]
+    #[ignore = "needs the rxe rig"]
+    fn the_kernels_table_is_searched_past_holes_and_again_after_an_address_moves() {
+        let _spare = spare();
         let device = Device::options().name("spare").open().unwrap();
         let worker = device.worker().unwrap();
         let index_of = |address| {

@@ -58,9 +58,7 @@ pub fn both(paths: [DataPath; 2], threads: usize, check: impl Fn(&End) + Sync) {
 }
 
 fn open(path: DataPath) -> Device {
-    let options = Device::options().path(path);
-    let options = env::var("BLUEBELL_DEVICE").into_iter().fold(options, |o, name| o.name(name));
-    options.open().unwrap_or_else(|error| panic!("{error}"))
+    Device::options().path(path).open().unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// The other host listens only once it has reached the same check.
@@ -115,7 +113,7 @@ impl End {
     pub fn connect(&self, queue: &mut QueuePair<'_>) {
         let ours = queue.address();
         let gid = u128::from_be_bytes(ours.gid().0);
-        let [qpn, psn, high, low, gid_type, lid, mtu, depth] = self.swap([
+        let [qpn, psn, high, low, gid_type, lid, mtu, depth, global_header] = self.swap([
             ours.qpn().into(),
             ours.psn().into(),
             (gid >> 64) as u64,
@@ -124,13 +122,15 @@ impl End {
             ours.lid().into(),
             ours.mtu().bytes() as u64,
             ours.read_depth().into(),
+            ours.global_header().into(),
         ]);
         let gid = Gid((u128::from(high) << 64 | u128::from(low)).to_be_bytes());
         let theirs = Address::new(qpn as u32, psn as u32)
             .with_gid(gid, GID_TYPES[gid_type as usize])
             .with_lid(lid as u16)
             .with_mtu(Mtu::from_bytes(mtu as usize).unwrap())
-            .with_read_depth(depth as u8);
+            .with_read_depth(depth as u8)
+            .with_global_header(global_header != 0);
         queue.connect(&theirs).unwrap();
         self.meet();
     }

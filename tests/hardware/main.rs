@@ -7,3 +7,4 @@ mod data;
 mod end;
 mod litmus;
 mod stream;
+mod timeouts;

@@ -2,6 +2,7 @@
 //!
 //! Both libraries read their surroundings once, so each test runs itself again in a new process.
 
+mod hosts;
 mod rdma_core;
 
 use std::process::Command;

@@ -8,6 +8,7 @@ use bluebell::{
     Access, DataPath, Device, Doorbell, Error, Inline, Placement, QueueOptions, QueuePair,
     QueueStats, Worker, op,
 };
+use bluebell_sys as sys;
 
 use crate::in_child;
 
@@ -206,5 +207,39 @@ fn a_closed_device_leaves_no_descriptor_or_doorbell_page() {
             cycle(path);
         }
         assert_eq!(held(), before);
+    });
+}
+
+/// The address of the doorbell register that libmlx5 has given a queue pair.
+#[allow(unsafe_code)]
+fn register_of(queue: &QueuePair<'_>) -> usize {
+    let (mut objects, mut described) = (sys::mlx5dv_obj::default(), sys::mlx5dv_qp::default());
+    // SAFETY: the queue pair is live and is only asked about, and `described` is writable.
+    let result = unsafe {
+        (objects.qp.r#in, objects.qp.out) = (queue.raw().cast(), (&raw mut described).cast());
+        (sys::Mlx5::load().unwrap().mlx5dv_init_obj)(&mut objects, sys::MLX5DV_OBJ_QP)
+    };
+    assert_eq!(result, 0);
+    described.bf.reg.addr()
+}
+
+#[test]
+#[ignore = "needs rdma-core"]
+fn verbs_workers_share_no_register_once_libmlx5_has_no_locks() {
+    simulated("", "MLX5_SINGLE_THREADED=1", || {
+        let device = open(DataPath::Verbs).unwrap();
+        let workers = [(); 2].map(|()| device.worker().unwrap());
+        // More queue pairs than the 16 registers that libmlx5 shares out.
+        let queues = workers.each_ref().map(|worker| [(); 17].map(|()| looped_back(worker)));
+        let [ours, theirs] = queues.each_ref().map(|queues| queues.each_ref().map(register_of));
+        assert!(ours.iter().all(|register| !theirs.contains(register)));
+        assert_eq!(send_two(&workers[1]).verbs_doorbells, 2);
+    });
+    // One page has two registers.
+    simulated("--uars 2", "MLX5_SINGLE_THREADED=1", || {
+        let device = open(DataPath::Verbs).unwrap();
+        let [first, second, third] = [(); 3].map(|()| device.worker());
+        assert!(first.is_ok() && second.is_ok());
+        assert!(matches!(third, Err(Error::Environment { variable: "MLX5_SINGLE_THREADED", .. })));
     });
 }

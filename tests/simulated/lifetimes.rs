@@ -206,3 +206,45 @@ fn a_dropped_regions_key_comes_back_at_once_only_on_a_card_that_reuses_keys() {
         assert_eq!(first == second, reuses);
     }
 }
+
+#[test]
+fn a_peers_late_write_misses_the_next_region_though_its_key_has_come_back() {
+    for takes_span in [false, true] {
+        let net = Net::new(0, Chaos::empty(), &CardOptions::new().reuse_keys(true));
+        let (mut a, _b) = net.pair();
+        let first = net.b.region(8, 0);
+        let (stale, _span) = (first.remote(), takes_span.then(|| first.span()));
+        drop(first);
+        let next = net.b.region(8, 7);
+        assert_eq!(next.remote().key(), stale.key());
+        a.post(op::write(Inline(b"too late"), stale).signaled(0)).unwrap();
+        assert_eq!((net.outcome(&mut a), contents(&next)), (Err(Cause::RemoteAccess), vec![7; 8]));
+        net.sim.take_findings();
+    }
+}
+
+#[test]
+fn a_dropped_regions_addresses_are_held_back_for_256_more() {
+    let net = Net::calm();
+    let addresses = [(); 600].map(|()| {
+        let region = net.a.region(8, 0);
+        // With a span taken they stay the domain's, so that their reuse does not depend on `mmap`.
+        region.span();
+        region.remote().address()
+    });
+    assert_eq!(std::collections::BTreeSet::from_iter(&addresses[..257]).len(), 257);
+    assert_eq!(addresses[..300], addresses[257..557]);
+}
+
+#[test]
+fn a_removed_card_gives_every_buffer_back() {
+    let net = Net::calm();
+    let (mut a, _b) = net.pair();
+    let mut pool = net.a.domain.pool(2, 64).unwrap();
+    a.post_recv(pool.take().unwrap(), 1).unwrap();
+    a.post(op::send(pool.take().unwrap()).signaled(2)).unwrap();
+    net.a.card.remove();
+    net.wait(|| net.a.worker.poll().filter(|event| *event == bluebell::Event::DeviceFailed));
+    assert!(a.poll_send().unwrap().result().is_err() && a.poll_recv().unwrap().result().is_err());
+    assert!([pool.take(), pool.take()].iter().all(Option::is_some));
+}

@@ -135,7 +135,7 @@ fn each_fault_is_found_and_comes_with_a_remedy() {
         (CARD, "config", &looped, "relaxed_ordering", "note", "unknown"),
         (CARD, "iommu_group/type", b"DMA-FQ", "iommu", "warn", "iommu=pt"),
         (CARD, "numa_node", b"-1", "numa", "warn", "which of 2 nodes"),
-        (HUGE_PAGES, "free_hugepages", b"0", "huge_pages", "note", "vm.nr_hugepages"),
+        (HUGE_PAGES, "free_hugepages", b"0", "huge_pages", "note", "hugepages-2048kB/nr_hugepages"),
         (PORT, "counters/symbol_error", b"65535", "link_errors", "warn", "symbol_error 65535"),
         (PORT, "hw_counters/packet_seq_err", b"12", "packet_loss", "warn", "PFC"),
         (PORT, "hw_counters/out_of_buffer", b"3", "missing_receives", "warn", "out_of_buffer 3"),
@@ -173,6 +173,78 @@ fn an_inactive_port_fails_the_host_only_if_no_other_is_active() {
 }
 
 #[test]
+fn only_the_pool_of_2_mib_pages_counts() {
+    let host = Host::healthy();
+    host.set("kernel/mm/hugepages/hugepages-524288kB", "free_hugepages", "8");
+    let outcome = host.set(HUGE_PAGES, "free_hugepages", "0").examine(&["--json"]);
+    assert_finding(&outcome, "huge_pages", "note", "none of 2 MiB free");
+    assert!(!outcome.stdout.contains("vm.nr_hugepages"));
+}
+
+#[test]
+fn an_empty_gid_table_fails_the_host_only_if_no_other_port_works() {
+    let host = Host::healthy();
+    let outcome = host.set(PORT, "gids/0", "0:0:0:0:0:0:0:0").examine(&["--json"]);
+    assert_finding(&outcome, "gid", "fail", "the table is empty");
+    assert_eq!(outcome.status, 1);
+
+    let other = "class/infiniband/mlx5_1/ports/1";
+    host.set(other, "state", "4: ACTIVE").set(other, "gids/3", "0:0:0:0:0:ffff:0a01:0001");
+    let outcome = host.examine(&["--json"]);
+    assert_finding(&outcome, "gid", "note", "the table is empty");
+    assert_eq!((complaints(&outcome), outcome.status), (vec![], 0));
+}
+
+#[test]
+fn an_iwarp_or_efa_device_fails_the_host_only_if_it_is_alone() {
+    for node_type in ["4: RNIC", "7: unspecified"] {
+        let host = Host::healthy();
+        host.set("class/infiniband/other0", "node_type", node_type);
+        host.set("class/infiniband/other0/ports/1", "state", "4: ACTIVE");
+        let outcome = host.examine(&["--json"]);
+        assert_finding(&outcome, "device", "note", node_type);
+        assert_eq!((outcome.status, host.examine(&["--device", "other0"]).status), (0, 1));
+    }
+}
+
+#[test]
+fn a_port_in_init_is_not_told_to_start_a_subnet_manager_that_it_has() {
+    for (guid, words) in [("0000:0000:0000:0000", "node_guid"), ("0c42:a103:0001:0002", "at LID 1")]
+    {
+        let host = Host::healthy();
+        host.set(PORT, "link_layer", "InfiniBand").set(PORT, "state", "2: INIT");
+        host.set(PORT, "sm_lid", "0x1").set("class/infiniband/mlx5_0", "node_guid", guid);
+        let finding = assert_finding(&host.examine(&["--json"]), "link", "warn", words);
+        assert!(!finding.to_string().contains("start opensm"), "{finding}");
+    }
+}
+
+#[test]
+fn the_partition_is_given_and_limited_membership_is_warned_of() {
+    let host = Host::healthy();
+    host.set(PORT, "link_layer", "InfiniBand").set(PORT, "pkeys/0", "0x7fff");
+    assert_finding(&host.examine(&["--json"]), "partition", "warn", "0x7fff, a limited member");
+    host.set(PORT, "pkeys/1", "0x0000").set(PORT, "pkeys/2", "0x8005");
+    assert_finding(&host.examine(&["--json"]), "partition", "ok", "0x8005, a full member");
+}
+
+#[test]
+fn a_copy_of_sys_is_described_with_its_holes_and_foreign_gids() {
+    let host = Host::healthy();
+    host.set("class/net/net1", "ifindex", "7").set(PORT, "gids/0", "0:0:0:0:0:0:0:0");
+    for (index, address, interface) in [(1, "0a01:0009", "ens1"), (10, "0a01:0001", "net1")] {
+        host.set(PORT, &format!("gids/{index}"), format!("0:0:0:0:0:ffff:{address}"));
+        host.set(PORT, &format!("gid_attrs/types/{index}"), "RoCE v2");
+        host.set(PORT, &format!("gid_attrs/ndevs/{index}"), interface);
+    }
+    let description = host.examine(&["--describe"]).stdout.parse().unwrap();
+    let simulated = bluebell::sim::Simulator::stepped(0).add_host(&description).unwrap();
+    let gids = simulated.card("mlx5_0").unwrap().open().unwrap().gids(1).unwrap();
+    let found: Vec<_> = gids.iter().map(|it| (it.index, it.gid.to_string(), it.foreign)).collect();
+    assert_eq!(found, [(1, "10.1.0.9".into(), true), (10, "10.1.0.1".into(), false)]);
+}
+
+#[test]
 fn without_rdma_it_says_how_to_get_some_and_fails() {
     let host = Host::healthy();
     fs::remove_dir_all(host.0.path().join("class")).unwrap();
@@ -199,6 +271,58 @@ fn control_characters_in_a_tree_do_not_reach_the_terminal() {
 
 mod rdma_core {
     use super::*;
+
+    fn file(host: &str) -> String {
+        format!("{}/tests/hosts/{host}.toml", env!("CARGO_MANIFEST_DIR"))
+    }
+
+    fn doctor_on(file: &str, setting: &str, flag: &str) -> Outcome {
+        let mut command = simulated(&["--host", file], &["doctor", flag]);
+        command.env("BLUEBELL_DEVICE", setting);
+        outcome(command)
+    }
+
+    #[test]
+    #[ignore = "needs rdma-core"]
+    fn a_host_passes_as_long_as_the_chosen_device_works() {
+        for (host, check, status, words) in [
+            ("sriov-pod", "choice", "ok", "mlx5_4, from 10.1.0.11"),
+            ("sriov-pod", "gid", "note", "the table is empty"),
+            ("cloud", "choice", "ok", "mlx5_ib0"),
+            ("container", "gid", "ok", "10.1.0.11 (RoCE v2, port 1, index 9)"),
+            ("partitioned", "partition", "ok", "0x8005, a full member; it also has 0x7fff, 0x8006"),
+        ] {
+            let outcome = doctor_on(&file(host), "", "--json");
+            assert_finding(&outcome, check, status, words);
+            assert_eq!(outcome.status, 0, "{outcome:#?}");
+            let absent = outcome.objects().into_iter().find(|it| it["subject"] == "mlx5_5");
+            assert_eq!(absent.is_some_and(|it| it["status"] == "note"), host == "sriov-pod");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs rdma-core"]
+    fn a_host_fails_if_a_program_would_get_no_device() {
+        let outcome = doctor_on(&file("unusable"), "", "--json");
+        assert_finding(&outcome, "choice", "fail", "mlx5_3: it refuses RC");
+        assert!(outcome.status == 1 && outcome.stdout.contains("its GUID is zero"), "{outcome:#?}");
+
+        let with = |setting| doctor_on(&file("dual-rail"), setting, "--json");
+        assert_finding(&with("interface=rail2"), "choice", "ok", "mlx5_1, from 10.2.0.11");
+        assert_eq!(["interface=eth0", "interfase=eth0"].map(|it| with(it).status), [1, 2]);
+    }
+
+    #[test]
+    #[ignore = "needs rdma-core"]
+    fn a_described_host_gets_the_findings_of_the_original() {
+        for host in ["sriov-pod", "cloud", "container", "partitioned", "dual-rail", "unusable"] {
+            let copy = tempfile::NamedTempFile::new().unwrap();
+            fs::write(&copy, doctor_on(&file(host), "", "--describe").stdout).unwrap();
+            let [original, described] =
+                [&*file(host), copy.path().to_str().unwrap()].map(|it| doctor_on(it, "", "--json"));
+            assert_eq!(original.objects(), described.objects(), "{host}: {}", described.stderr);
+        }
+    }
 
     #[test]
     #[ignore = "needs rdma-core"]
@@ -252,6 +376,26 @@ mod rxe {
         assert_finding(&outcome, "arrival_modes", "note", "not stamped");
         assert_finding(&outcome, "transfer", "ok", "intact by READ (rxe)");
         assert_eq!(outcome.status, 0);
+    }
+
+    #[test]
+    #[ignore = "needs the rxe rig"]
+    fn a_real_kernels_host_is_described_as_the_library_sees_it() {
+        let route = |verb| {
+            let args = ["route", verb, "10.99.0.0/16", "via", "10.77.0.254"];
+            assert!(std::process::Command::new("ip").args(args).status().unwrap().success());
+        };
+        route("add");
+        let text = outcome(tool(&["doctor", "--describe"])).stdout;
+        let options = bluebell::Device::options().peer([10, 99, 0, 1]);
+        let real = options.open();
+        route("delete");
+        let host = bluebell::sim::Simulator::stepped(0).add_host(&text.parse().unwrap()).unwrap();
+        let [real, described] = [real, host.open(&options)].map(|device| {
+            let device = device.unwrap();
+            (device.info().name.clone(), device.gids(1).unwrap())
+        });
+        assert_eq!(real, described, "{text}");
     }
 
     #[test]

@@ -19,9 +19,23 @@ pub struct Interface {
     pub addresses: Vec<Prefix>,
     /// What is reached through it, besides those subnets.
     pub routes: Vec<Prefix>,
+    /// Its link and broadcast addresses, if it is IP over InfiniBand.
+    pub infiniband: Option<[[u8; 20]; 2]>,
 }
 
 impl Interface {
+    /// Makes it IP over InfiniBand. Each address is a queue pair number and a GID: the port's, and
+    /// that of the partition's broadcast group (RFC 4391, 4 and 9.1.1).
+    pub(crate) fn put_on_infiniband(&mut self, gid: [u8; 16], pkey: u16) {
+        let (mut own, mut broadcast) = ([0; 20], [0; 20]);
+        own[3] = 0x48;
+        own[4..].copy_from_slice(&gid);
+        broadcast[..8].copy_from_slice(&[0, 0xff, 0xff, 0xff, 0xff, 0x12, 0x40, 0x1b]);
+        broadcast[8..10].copy_from_slice(&(pkey | 0x8000).to_be_bytes());
+        broadcast[16..].fill(0xff);
+        self.infiniband = Some([own, broadcast]);
+    }
+
     /// The address that packets to `peer` come from: one in its subnet, or else of its family.
     fn source(&self, peer: IpAddr) -> Option<IpAddr> {
         let is_link_local = |it| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());

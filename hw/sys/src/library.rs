@@ -158,6 +158,9 @@ library! {
         ibv_query_port @ "IBVERBS_1.1": fn(*mut ibv_context, u8, *mut ibv_port_attr) -> c_int;
         _ibv_query_gid_table @ "IBVERBS_1.11":
             fn(*mut ibv_context, *mut ibv_gid_entry, usize, u32, usize) -> isize;
+        _ibv_query_gid_ex @ "IBVERBS_1.11":
+            fn(*mut ibv_context, u32, u32, *mut ibv_gid_entry, u32, usize) -> c_int;
+        ibv_query_pkey @ "IBVERBS_1.1": fn(*mut ibv_context, u8, c_int, *mut u16) -> c_int;
         ibv_get_async_event @ "IBVERBS_1.1": fn(*mut ibv_context, *mut ibv_async_event) -> c_int;
         ibv_ack_async_event @ "IBVERBS_1.1": fn(*mut ibv_async_event);
         ibv_alloc_pd @ "IBVERBS_1.1": fn(*mut ibv_context) -> *mut ibv_pd;

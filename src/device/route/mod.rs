@@ -3,6 +3,7 @@
 //! The defaults need no help on most hosts. [`RouteOptions`] overrides each of them.
 
 mod options;
+mod partition;
 mod select;
 #[cfg(test)]
 mod tests;
@@ -12,8 +13,10 @@ pub use crate::types::{Address, RouteError, Source};
 pub use options::RouteOptions;
 
 use crate::provider::{GlobalRoute, Route};
-use crate::types::MAX_NUMBER;
+use crate::types::{DEFAULT_PKEY, MAX_NUMBER, partition_of};
 use crate::{Device, DeviceInfo, Error, Gid, GidType};
+use alloc::vec::Vec;
+use partition::Table;
 
 /// This end of a route, settled when its queue pair is created.
 ///
@@ -21,6 +24,8 @@ use crate::{Device, DeviceInfo, Error, Gid, GidType};
 /// table whenever a link flaps.
 #[derive(Clone, Debug)]
 pub(crate) struct Local {
+    /// `None` only in tests of the arithmetic.
+    device: Option<Device>,
     source: Source,
     options: RouteOptions,
     psn: u32,
@@ -31,7 +36,9 @@ pub(crate) struct Local {
 impl Local {
     pub(crate) fn resolve(device: &Device, options: &RouteOptions) -> Result<Self, Error> {
         options.validate()?;
-        Self::new(options.source(device)?, device.info(), options)
+        let local =
+            Self::new(options.source(device)?, device.info(), &options.or_defaults_of(device))?;
+        Ok(Self { device: Some(device.clone()), ..local })
     }
 
     fn new(source: Source, device: &DeviceInfo, options: &RouteOptions) -> Result<Self, Error> {
@@ -41,6 +48,7 @@ impl Local {
             None => u32::from_le_bytes(random()?) & MAX_NUMBER,
         };
         Ok(Self {
+            device: None,
             source,
             options: options.clone(),
             psn,
@@ -54,25 +62,88 @@ impl Local {
     }
 
     pub(crate) fn address(&self, qpn: u32) -> Address {
-        let Source { port, gid } = self.source;
+        let Source { port, gid, pkey, .. } = self.source;
         Address::new(qpn, self.psn)
+            .with_pkey(pkey)
+            .with_global_header(gid.gid_type == GidType::InfiniBand && self.needs_global_header())
             .with_gid(gid.gid, gid.gid_type)
             .with_lid(port.lid)
             .with_mtu(port.mtu.min(self.options.max_mtu))
             .with_read_depth(self.responder_depth)
     }
 
+    fn needs_global_header(&self) -> bool {
+        self.source.port.grh_required || self.options.global_header == Some(true)
+    }
+
+    /// The slot of the P_Key table to use. A responder has chosen in view of the initiator's
+    /// partition, and its choice is final, so an initiator follows it unless told otherwise.
+    fn pkey_index_for(&self, peer: &Address) -> Result<u16, RouteError> {
+        let Source { ref port, pkey, pkey_index, .. } = self.source;
+        let RouteOptions { hints, pkey: pinned, .. } = self.options;
+        let stated = peer.partition();
+        let agrees = partition_of(pkey) == partition_of(stated.unwrap_or(DEFAULT_PKEY));
+        let initiates = hints.in_handshake && hints.peer.is_none();
+        let Some(device) = self.device.as_ref().filter(|_| initiates && !agrees) else {
+            return Ok(pkey_index);
+        };
+        let table = Table { device, port };
+        let index = match pinned {
+            None => table.meeting(stated).map(|slot| slot.index),
+            Some(_) => stated.is_none().then_some(pkey_index),
+        };
+        index.ok_or_else(|| RouteError::NoPartition {
+            device: device.info().name.clone(),
+            wanted: stated,
+            available: pinned
+                .map_or_else(|| table.slots().map(|slot| slot.pkey).collect(), |_| [pkey].into()),
+            others: Vec::new(),
+        })
+    }
+
+    /// Checks that packets from `source` can get to `peer`.
+    fn check_reach(&self, source: &Source, peer: &Address) -> Result<(), RouteError> {
+        let (ours, theirs, others) = (source.gid, *peer, Vec::new());
+        if !peer.is_reachable_from(&ours) {
+            return Err(RouteError::Unreachable { ours, theirs, others });
+        }
+        // An address that was built by hand can hold a router's LID.
+        if self.options.hints.in_handshake && peer.is_in_another_subnet_than(&ours) {
+            return Err(RouteError::OtherSubnet { ours, theirs, others });
+        }
+        Ok(())
+    }
+
+    /// Adds to `error` the host's other devices that can reach `peer`.
+    fn naming_others(&self, mut error: RouteError, peer: &Address) -> RouteError {
+        let mut options = RouteOptions::new().hinted(None, Some(*peer));
+        options.pkey = peer.partition();
+        let reaches = |other: &Device| {
+            options.source_on(other).is_ok_and(|source| self.check_reach(&source, peer).is_ok())
+        };
+        error.name_others(self.device.iter().flat_map(|device| device.others(reaches)).collect());
+        error
+    }
+
     pub(crate) fn route_to(&self, peer: &Address) -> Result<Route, Error> {
         peer.validate()?;
-        let Source { port, gid } = self.source;
-        if !peer.is_reachable_from(&gid) {
-            return Err(RouteError::Unreachable { ours: gid, theirs: *peer }.into());
+        let pkey_index = self
+            .check_reach(&self.source, peer)
+            .and_then(|()| self.pkey_index_for(peer))
+            .map_err(|error| self.naming_others(error, peer))?;
+        let Source { port, gid, .. } = self.source;
+        let is_global = gid.gid_type != GidType::InfiniBand
+            || self.needs_global_header()
+            || peer.global_header()
+            || peer.is_in_another_subnet_than(&gid);
+        if is_global && peer.gid() == Gid::default() {
+            let problem = "is missing, and packets to it need a global header";
+            return Err(Error::Invalid { field: "the peer's GID", problem });
         }
-        let other_subnet = peer.gid() != Gid::default() && peer.gid().0[..8] != gid.gid.0[..8];
-        let is_global = gid.gid_type != GidType::InfiniBand || port.grh_required || other_subnet;
         let options = &self.options;
         Ok(Route {
             port: port.number,
+            pkey_index,
             mtu: port.mtu.min(options.max_mtu).min(peer.mtu()),
             peer_qpn: peer.qpn(),
             peer_lid: peer.lid(),

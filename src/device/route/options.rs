@@ -1,7 +1,8 @@
 //! The overrides, and their encodings in `ibv_qp_attr`.
 
 use super::{Address, MAX_NUMBER};
-use crate::{Error, Gid, GidType, Mtu};
+use crate::types::partition_of;
+use crate::{Device, Error, Gid, GidType, Mtu};
 use core::net::IpAddr;
 use core::time::Duration;
 
@@ -23,6 +24,10 @@ pub struct RouteOptions {
     pub(super) gid: Option<Gid>,
     pub(super) gid_type: Option<GidType>,
     pub(super) gid_index: Option<u8>,
+    /// The index of the network interface that the device was opened by.
+    pub(super) interface: Option<u32>,
+    pub(super) pkey: Option<u16>,
+    pub(super) global_header: Option<bool>,
     pub(super) max_mtu: Mtu,
     pub(super) max_read_depth: u8,
     pub(super) first_psn: Option<u32>,
@@ -40,6 +45,8 @@ pub struct RouteOptions {
 /// What a handshake knows that helps to choose among GIDs. Hints never rule one out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Hints {
+    /// Whether the peer's address comes from a handshake, and so is the peer's own account of itself.
+    pub(super) in_handshake: bool,
     /// The address that the kernel's routes chose for a TCP connection to the peer.
     pub(super) local_ip: Option<IpAddr>,
     pub(super) peer: Option<Address>,
@@ -59,6 +66,9 @@ impl RouteOptions {
             gid: None,
             gid_type: None,
             gid_index: None,
+            interface: None,
+            pkey: None,
+            global_header: None,
             max_mtu: Mtu::Bytes4096,
             max_read_depth: u8::MAX,
             first_psn: None,
@@ -70,7 +80,7 @@ impl RouteOptions {
             service_level: 0,
             flow_label: 0,
             hop_limit: 64,
-            hints: Hints { local_ip: None, peer: None },
+            hints: Hints { in_handshake: false, local_ip: None, peer: None },
         }
     }
 
@@ -94,6 +104,18 @@ impl RouteOptions {
         Self { gid_index: Some(index), ..self }
     }
 
+    /// Uses this InfiniBand partition, whichever slot it is in; the membership bit is ignored. By
+    /// default it is the first of which the port is a full member, or the one that the peer has chosen.
+    pub fn pkey(self, pkey: u16) -> Self {
+        Self { pkey: Some(pkey), ..self }
+    }
+
+    /// Puts a global routing header on InfiniBand packets, in both directions, even if neither port
+    /// says that it needs one. RoCE always has one.
+    pub fn global_header(self, forced: bool) -> Self {
+        Self { global_header: Some(forced), ..self }
+    }
+
     /// Caps the path MTU, which is otherwise the smaller of the two ports'.
     pub fn max_mtu(self, max_mtu: Mtu) -> Self {
         Self { max_mtu, ..self }
@@ -112,7 +134,8 @@ impl RouteOptions {
 
     /// How long the device waits for an acknowledgement before it sends again; 268 ms by default.
     ///
-    /// It is rounded up to 4.096 µs times a power of two, within 8 µs to 2.4 hours.
+    /// It is rounded up to 4.096 µs times a power of two, within 8 µs to 2.4 hours. A card's firmware
+    /// may wait longer than a short timeout asks; `cargo xtask hw-test` measures that.
     pub fn ack_timeout(self, ack_timeout: Duration) -> Self {
         Self { ack_timeout, ..self }
     }
@@ -155,16 +178,48 @@ impl RouteOptions {
         Self { flow_label, ..self }
     }
 
-    /// The hop limit, or TTL, from 1; 64 by default.
+    /// The hop limit of an InfiniBand global header, from 1; 64 by default.
+    ///
+    /// It does nothing on RoCE v2, where Linux puts the IP route's own in its place (`verbs.c`,
+    /// `ib_resolve_unicast_gid_dmac`): set that with `ip route ... hoplimit`.
     pub fn hop_limit(self, hop_limit: u8) -> Self {
         Self { hop_limit, ..self }
     }
 
     pub(crate) fn hinted(self, local_ip: Option<IpAddr>, peer: Option<Address>) -> Self {
-        Self { hints: Hints { local_ip, peer }, ..self }
+        Self { hints: Hints { in_handshake: true, local_ip, peer }, ..self }
+    }
+
+    pub(in crate::device) fn on_interface(self, index: u32) -> Self {
+        Self { interface: Some(index), ..self }
+    }
+
+    pub(in crate::device) fn or_pkey(self, pkey: u16) -> Self {
+        Self { pkey: self.pkey.or(Some(pkey)), ..self }
+    }
+
+    /// Without any choice of a port or a GID.
+    pub(in crate::device) fn anywhere(self) -> Self {
+        Self { port: None, gid: None, gid_index: None, interface: None, ..self }
+    }
+
+    /// Fills in what the device was opened with. A port or a GID that is named here replaces that
+    /// whole choice, since the two could contradict each other.
+    pub(super) fn or_defaults_of(&self, device: &Device) -> Self {
+        let Some(origin) = device.0.origin.get() else { return self.clone() };
+        let defaults = &origin.route;
+        let names_a_place = self.port.is_some() || self.gid.is_some() || self.gid_index.is_some();
+        let Self { port, gid, gid_index, interface, .. } =
+            *if names_a_place { self } else { defaults };
+        let (pkey, global_header) =
+            (self.pkey.or(defaults.pkey), self.global_header.or(defaults.global_header));
+        Self { port, gid, gid_index, interface, pkey, global_header, ..self.clone() }
     }
 
     pub(super) fn validate(&self) -> Result<(), Error> {
+        if self.pkey.is_some_and(|pkey| partition_of(pkey) == 0) {
+            return Err(Error::Invalid { field: "pkey", problem: "names no partition" });
+        }
         let psn = self.first_psn.unwrap_or(0);
         Error::check_range("first_psn", psn as usize, 0..=MAX_NUMBER as usize)?;
         Error::check_range("max_read_depth", self.max_read_depth.into(), 1..=255)?;

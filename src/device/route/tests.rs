@@ -22,7 +22,12 @@ fn source(index: u8, address: &str, kind: GidType) -> Source {
         max_message: 1 << 30,
         grh_required: false,
     };
-    Source { port, gid: GidEntry { index, gid: ip(address).into(), gid_type: kind } }
+    Source {
+        port,
+        gid: GidEntry::new(index, ip(address).into(), kind),
+        pkey: 0xffff,
+        pkey_index: 0,
+    }
 }
 
 /// A container's table: nothing below index 4, holes, and the worst entries first.
@@ -158,6 +163,7 @@ fn every_override_reaches_the_route() {
     };
     let expected = Route {
         port: 1,
+        pkey_index: 0,
         mtu: Mtu::Bytes512,
         peer_qpn: 7,
         peer_lid: 0,

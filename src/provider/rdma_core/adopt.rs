@@ -107,7 +107,7 @@ pub(super) unsafe fn queue_pair(
 /// The member of `objects` that `kind` selects names a live queue and a writable description.
 unsafe fn describe(mlx5: &sys::Mlx5, mut objects: sys::mlx5dv_obj, kind: u64) -> Result<(), Error> {
     // SAFETY: libmlx5 touches only that member, and the caller vouches for it.
-    succeeded("mlx5dv_init_obj", unsafe { (mlx5.mlx5dv_init_obj)(&mut objects, kind) })
+    succeeded("mlx5dv_init_obj", || unsafe { (mlx5.mlx5dv_init_obj)(&mut objects, kind) })
 }
 
 fn aligned<T, U>(what: &str, pointer: *mut T, alignment: usize) -> Result<NonNull<U>, Error> {

@@ -1,10 +1,8 @@
-//! The environment variables of libmlx5 that bear on the direct path, read as libmlx5 reads them.
+//! The environment variables of libmlx5 that bear on bluebell, read as libmlx5 reads them.
 
 use crate::Error;
+use crate::os::variable;
 use crate::provider::BlueFlamePolicy;
-use alloc::borrow::ToOwned;
-use alloc::ffi::CString;
-use core::ffi::CStr;
 
 /// `mlx5.c`, `get_shut_up_bf` and `get_always_bf`: any value but "0" means yes. A thread domain's
 /// `bf.size` reflects neither.
@@ -46,11 +44,7 @@ pub(super) fn check_cqe_size() -> Result<(), Error> {
     }
 }
 
-fn variable(name: &CStr) -> Option<CString> {
-    // SAFETY: the value must not change while it is copied. Changing the environment is `unsafe`,
-    // and whoever does so promises that no other thread reads it.
-    unsafe {
-        let value = libc::getenv(name.as_ptr());
-        (!value.is_null()).then(|| CStr::from_ptr(value).to_owned())
-    }
+/// Whether libmlx5 leaves out its locks (`mlx5.c`, `single_threaded_app`).
+pub(super) fn is_single_threaded() -> bool {
+    variable(c"MLX5_SINGLE_THREADED").is_some_and(|value| *value == *c"1")
 }

@@ -13,13 +13,12 @@ use core::ptr::{self, NonNull};
 
 pub(super) fn never_block(descriptor: c_int) -> Result<(), Error> {
     // SAFETY: neither command takes a pointer.
-    let result = unsafe {
+    succeeded("fcntl", || unsafe {
         match libc::fcntl(descriptor, libc::F_GETFL) {
             -1 => -1,
             flags => libc::fcntl(descriptor, libc::F_SETFL, flags | libc::O_NONBLOCK),
         }
-    };
-    succeeded("fcntl", result)
+    })
 }
 
 pub(super) fn next_completion(verbs: &sys::Verbs, channel: Handle) -> Option<Handle> {

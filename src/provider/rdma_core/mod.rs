@@ -11,6 +11,7 @@ mod events;
 mod open;
 mod ports;
 mod queue_pair;
+mod removal;
 #[cfg(test)]
 mod tests;
 
@@ -34,8 +35,12 @@ struct RdmaCore {
     verbs: &'static sys::Verbs,
     /// Present on the direct path alone.
     mlx5: Option<sys::Mlx5>,
-    /// The thread domain of every worker that has none of its own. They ring plain doorbells, so
-    /// they can share it. It is reserved in advance because once the UARs are used up, libmlx5
+    /// Whether work goes through a libmlx5 that `MLX5_SINGLE_THREADED=1` has stripped of its locks.
+    unlocked: bool,
+    /// `None` only while the device is being opened.
+    sentinel: Option<removal::Sentinel>,
+    /// The thread domain of every worker that has none of its own. They ring plain doorbells, under
+    /// a lock, so they can share it. It is reserved in advance because once the UARs are used up, libmlx5
     /// cannot create a queue pair outside a thread domain either (`verbs.c`, `mlx5_get_qp_uar`).
     common_thread_domain: Option<Handle>,
     /// Whether the device is software, which needs the CPU that a waiter would spin on.
@@ -72,6 +77,7 @@ impl Drop for RdmaCore {
     fn drop(&mut self) {
         // It fails only if a queue pair was leaked, and closing the context reclaims both.
         let _ = self.common_thread_domain.map(|domain| self.destroy(domain));
+        let _ = self.sentinel.take().map(|sentinel| self.destroy(sentinel.channel));
     }
 }
 
@@ -101,6 +107,11 @@ impl RdmaCore {
     fn or_destroy<T>(&self, object: Handle, step: Result<T, Error>) -> Result<T, Error> {
         step.inspect_err(|_| drop(self.destroy(object)))
     }
+
+    /// Whether a call failed with `error` because the device is gone, and all its objects with it.
+    fn is_removed(&self, error: &Error) -> bool {
+        self.sentinel.as_ref().is_some_and(|sentinel| sentinel.explains(error))
+    }
 }
 
 impl Provider for RdmaCore {
@@ -116,20 +127,32 @@ impl Provider for RdmaCore {
         ports::gids(&self.context, port)
     }
 
+    fn pkey(&self, port: u8, index: u16) -> Option<u16> {
+        ports::pkey(&self.context, port, index)
+    }
+
     fn create_domain(&self) -> Result<Handle, Error> {
         // SAFETY: the context is open.
-        let domain = unsafe { (self.verbs.ibv_alloc_pd)(self.context.as_ptr()) };
-        Ok(Handle::of(Kind::Domain, created("ibv_alloc_pd", domain)?))
+        let allocate = || unsafe { (self.verbs.ibv_alloc_pd)(self.context.as_ptr()) };
+        Ok(Handle::of(Kind::Domain, created("ibv_alloc_pd", allocate)?))
     }
 
     fn create_thread_domain(&self) -> Result<Option<Handle>, Error> {
         // On the verbs path the provider shares out its own registers, under its own locks, and
-        // thread domains would take the UARs that it needs for them.
-        if self.mlx5.is_none() {
+        // thread domains would take the UARs that it needs for them. Without those locks, only a
+        // thread domain keeps two workers off one register.
+        if self.mlx5.is_none() && !self.unlocked {
             return Ok(None);
         }
         // SAFETY: the context is open and the attributes are valid.
         let domain = unsafe { sys::ibv_alloc_td(self.context.as_ptr(), &mut Default::default()) };
+        if domain.is_null() && self.unlocked {
+            return Err(Error::Environment {
+                variable: "MLX5_SINGLE_THREADED",
+                problem: "removes libmlx5's locks, and the device has no doorbell register left \
+                          for this worker to have alone; unset it",
+            });
+        }
         // Kernels differ in their errno for "none left", and plain doorbells always work.
         Ok(NonNull::new(domain).map(|domain| Handle::of(Kind::ThreadDomain, domain)))
     }
@@ -149,10 +172,10 @@ impl Provider for RdmaCore {
             | flag(relaxed_ordering, sys::IBV_ACCESS_RELAXED_ORDERING);
         let (start, len) = (memory.cast::<c_void>().as_ptr(), memory.len());
         // SAFETY: the domain is live, and the caller vouches for the memory.
-        let region = unsafe {
+        let register = || unsafe {
             (self.verbs.ibv_reg_mr_iova2)(domain.object(), start, len, start.addr() as u64, flags)
         };
-        let region = pinned("ibv_reg_mr", region, len)?;
+        let region = pinned("ibv_reg_mr", len, register)?;
         // SAFETY: the region was just created, and nothing else knows it.
         let sys::ibv_mr { lkey, rkey, .. } = unsafe { region.read() };
         Ok(Registration {
@@ -164,8 +187,8 @@ impl Provider for RdmaCore {
 
     fn create_channel(&self) -> Result<(Handle, c_int), Error> {
         // SAFETY: the context is open.
-        let channel = unsafe { (self.verbs.ibv_create_comp_channel)(self.context.as_ptr()) };
-        let channel = created("ibv_create_comp_channel", channel)?;
+        let create = || unsafe { (self.verbs.ibv_create_comp_channel)(self.context.as_ptr()) };
+        let channel = created("ibv_create_comp_channel", create)?;
         let handle = Handle::of(Kind::Channel, channel);
         // SAFETY: the channel was just created, and nothing else knows it.
         let descriptor = unsafe { channel.read().fd };
@@ -184,10 +207,10 @@ impl Provider for RdmaCore {
     ) -> Result<(Handle, Queue<CompletionRing, sys::ibv_cq>), Error> {
         let (context, count) = (self.context.as_ptr(), saturate(entries) as c_int);
         // SAFETY: the context is open and the channel is live.
-        let queue = unsafe {
+        let create = || unsafe {
             (self.verbs.ibv_create_cq)(context, count, ptr::null_mut(), channel.object(), 0)
         };
-        let queue = pinned("ibv_create_cq", queue, entries.saturating_mul(ENTRY_BYTES))?;
+        let queue = pinned("ibv_create_cq", entries.saturating_mul(ENTRY_BYTES), create)?;
         let handle = Handle::of(Kind::CompletionQueue, queue);
         // SAFETY: the queue is new, and on the direct path is never polled or armed through verbs.
         let adopt = |mlx5: &_| unsafe { adopt::completion_queue(mlx5, queue) };
@@ -210,8 +233,8 @@ impl Provider for RdmaCore {
         };
         let mut request = sys::ibv_srq_init_attr { attr, ..Default::default() };
         // SAFETY: the domain is live and the attributes are valid.
-        let queue = unsafe { (self.verbs.ibv_create_srq)(domain.object(), &mut request) };
-        let queue = pinned("ibv_create_srq", queue, depth.saturating_mul(ENTRY_BYTES))?;
+        let create = || unsafe { (self.verbs.ibv_create_srq)(domain.object(), &mut request) };
+        let queue = pinned("ibv_create_srq", depth.saturating_mul(ENTRY_BYTES), create)?;
         let handle = Handle::of(Kind::SharedReceiveQueue, queue);
         // SAFETY: the queue is new, and on the direct path is never posted to through verbs.
         let adopt = |mlx5: &_| unsafe { adopt::shared_receive_queue(mlx5, queue) };
@@ -232,6 +255,7 @@ impl Provider for RdmaCore {
 
     fn reset(&self, queue_pair: Handle) -> Result<(), Error> {
         queue_pair::enter(self.verbs, queue_pair, sys::IBV_QPS_RESET, "ibv_modify_qp to RESET")
+            .or_else(|error| if self.is_removed(&error) { Ok(()) } else { Err(error) })
     }
 
     fn placement(&self, queue_pair: Handle) -> Placement {
@@ -241,24 +265,37 @@ impl Provider for RdmaCore {
     fn destroy(&self, handle: Handle) -> Result<(), Error> {
         let verbs = self.verbs;
         // SAFETY: the object is live and of this kind, and is not used again if this succeeds.
-        let (call, result) = unsafe {
+        let outcome = unsafe {
             match handle.kind {
-                Kind::Domain => ("ibv_dealloc_pd", (verbs.ibv_dealloc_pd)(handle.object())),
-                Kind::ThreadDomain => ("ibv_dealloc_td", sys::ibv_dealloc_td(handle.object())),
-                Kind::Memory => ("ibv_dereg_mr", (verbs.ibv_dereg_mr)(handle.object())),
-                Kind::Channel => {
-                    ("ibv_destroy_comp_channel", (verbs.ibv_destroy_comp_channel)(handle.object()))
+                Kind::Domain => {
+                    succeeded("ibv_dealloc_pd", || (verbs.ibv_dealloc_pd)(handle.object()))
                 }
+                Kind::ThreadDomain => {
+                    succeeded("ibv_dealloc_td", || sys::ibv_dealloc_td(handle.object()))
+                }
+                Kind::Memory => succeeded("ibv_dereg_mr", || (verbs.ibv_dereg_mr)(handle.object())),
+                Kind::Channel => succeeded("ibv_destroy_comp_channel", || {
+                    (verbs.ibv_destroy_comp_channel)(handle.object())
+                }),
                 Kind::CompletionQueue => {
-                    ("ibv_destroy_cq", (verbs.ibv_destroy_cq)(handle.object()))
+                    succeeded("ibv_destroy_cq", || (verbs.ibv_destroy_cq)(handle.object()))
                 }
                 Kind::SharedReceiveQueue => {
-                    ("ibv_destroy_srq", (verbs.ibv_destroy_srq)(handle.object()))
+                    succeeded("ibv_destroy_srq", || (verbs.ibv_destroy_srq)(handle.object()))
                 }
-                Kind::QueuePair => return queue_pair::destroy(verbs, handle),
+                Kind::QueuePair => queue_pair::destroy(verbs, handle),
             }
         };
-        succeeded(call, result)
+        if !outcome.as_ref().is_err_and(|error| self.is_removed(error)) {
+            return outcome;
+        }
+        // libibverbs keeps its own record of each object that it could not destroy, and will not
+        // close a channel while it has a record of a queue on it.
+        if handle.kind == Kind::Channel {
+            // SAFETY: the channel is live, and nothing uses it or its descriptor after this.
+            unsafe { libc::close((*handle.object::<sys::ibv_comp_channel>()).fd) };
+        }
+        Ok(())
     }
 
     fn event_descriptor(&self) -> c_int {

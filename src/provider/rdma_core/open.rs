@@ -1,6 +1,7 @@
 //! Finding a device, choosing its data path and opening it.
 
 use super::call::{created, succeeded};
+use super::removal::Sentinel;
 use super::{Context, RdmaCore, environment, events};
 use crate::provider::{BlueFlamePolicy, Description, Provider};
 use crate::{DataPath, DeviceInfo, Error, os};
@@ -32,21 +33,24 @@ pub(crate) fn open(name: &str, path: Option<DataPath>) -> Result<Box<dyn Provide
         return Err(Error::PathUnavailable { wanted, reason: reason.into() });
     }
     let (mlx5, path_reason) = choose_path(raw, path)?;
+    let unlocked = mlx5.is_none() && environment::is_single_threaded() && libmlx5_for(raw).is_ok();
 
     let verbs = devices.verbs;
     // SAFETY: the device is in a list that is still held.
-    let raw = created("ibv_open_device", unsafe { (verbs.ibv_open_device)(raw) })?;
+    let raw = created("ibv_open_device", || unsafe { (verbs.ibv_open_device)(raw) })?;
     let context = Context { raw, verbs };
     let info = identify(&context, device)?;
     let mut provider = RdmaCore {
         context,
         verbs,
         mlx5,
+        unlocked,
+        sentinel: None,
         common_thread_domain: None,
-        yields: info.simulated || is_software(&info),
+        yields: info.simulated || info.is_software(),
         description: Description {
             // Soft-RoCE does not in Linux 6.1.
-            announces_last_receive: !is_software(&info),
+            announces_last_receive: !info.is_software(),
             info,
             path: mlx5.map_or(DataPath::Verbs, |_| DataPath::Direct),
             path_reason,
@@ -54,7 +58,10 @@ pub(crate) fn open(name: &str, path: Option<DataPath>) -> Result<Box<dyn Provide
         },
     };
     events::never_block(provider.event_descriptor())?;
-    provider.common_thread_domain = provider.create_thread_domain()?;
+    provider.sentinel = Some(Sentinel::new(provider.create_channel()?));
+    if mlx5.is_some() {
+        provider.common_thread_domain = provider.create_thread_domain()?;
+    }
     Ok(Box::new(provider))
 }
 
@@ -98,8 +105,8 @@ fn libmlx5_for(device: *mut sys::ibv_device) -> Result<sys::Mlx5, String> {
 fn identify(context: &Context, device: &sys::ibv_device) -> Result<DeviceInfo, Error> {
     let mut attr = sys::ibv_device_attr::default();
     // SAFETY: the context is open and `attr` is writable.
-    let result = unsafe { (context.verbs.ibv_query_device)(context.as_ptr(), &mut attr) };
-    succeeded("ibv_query_device", result)?;
+    let query = || unsafe { (context.verbs.ibv_query_device)(context.as_ptr(), &mut attr) };
+    succeeded("ibv_query_device", query)?;
 
     let count = |limit: c_int| usize::try_from(limit).unwrap_or(0);
     let depth = |limit: c_int| limit.clamp(0, u8::MAX.into()) as u8;
@@ -121,11 +128,6 @@ fn identify(context: &Context, device: &sys::ibv_device) -> Result<DeviceInfo, E
         max_responder_depth: depth(attr.max_qp_rd_atom),
         atomics: attr.atomic_cap != sys::IBV_ATOMIC_NONE,
     })
-}
-
-/// Soft-RoCE has no vendor: `RXE_VENDOR_ID` in Linux's `rxe_param.h`, and zero in old kernels.
-fn is_software(info: &DeviceInfo) -> bool {
-    matches!(info.vendor_id, 0 | 0xff_ffff)
 }
 
 #[cfg(feature = "std")]
@@ -176,6 +178,7 @@ impl DeviceList {
     fn get() -> Result<Self, Error> {
         let verbs = libibverbs()?;
         let mut len = 0;
+        os::clear_errno();
         // SAFETY: `len` is writable.
         let entries = NonNull::new(unsafe { (verbs.ibv_get_device_list)(&mut len) });
         match (entries, os::errno()) {

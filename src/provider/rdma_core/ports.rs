@@ -1,8 +1,8 @@
-//! Ports and their GID tables.
+//! Ports, and their GID and P_Key tables.
 
 use super::Context;
 use super::call::succeeded;
-use crate::{Error, Gid, GidEntry, GidType, LinkLayer, Mtu, PortInfo, PortState};
+use crate::{Error, Gid, GidEntry, GidType, LinkLayer, Mtu, PortInfo, PortState, os};
 use alloc::vec;
 use alloc::vec::Vec;
 use bluebell_sys as sys;
@@ -13,12 +13,16 @@ const FEW_GIDS: usize = 64;
 /// The kernel's interface gives a buffer's length 16 bits (`ib_uverbs_attr`).
 const MOST_GIDS: usize = u16::MAX as usize / ENTRY_BYTES;
 
-pub(super) fn port(context: &Context, number: u8) -> Result<PortInfo, Error> {
+fn attributes(context: &Context, port: u8) -> Result<sys::ibv_port_attr, Error> {
     let mut attr = sys::ibv_port_attr::default();
     // SAFETY: the context is open, and `attr` is as large as this symbol version writes.
-    let result = unsafe { (context.verbs.ibv_query_port)(context.as_ptr(), number, &mut attr) };
-    succeeded("ibv_query_port", result)?;
+    let query = || unsafe { (context.verbs.ibv_query_port)(context.as_ptr(), port, &mut attr) };
+    succeeded("ibv_query_port", query)?;
+    Ok(attr)
+}
 
+pub(super) fn port(context: &Context, number: u8) -> Result<PortInfo, Error> {
+    let attr = attributes(context, number)?;
     // A port that is down may report no MTU.
     let mtu = |code| Mtu::from_code(code).unwrap_or(Mtu::Bytes256);
     Ok(PortInfo {
@@ -46,8 +50,55 @@ pub(super) fn gids(context: &Context, port: u8) -> Result<Vec<GidEntry>, Error> 
         // That is how a buffer that is too small is reported (ibv_query_gid_table.3).
         Err(Error::Call { errno: libc::EINVAL, .. }) => filled_slots(context, MOST_GIDS),
         table => table,
+    };
+    // One entry that cannot be read fails the whole table, and before Linux 5.10 another namespace's
+    // is such an entry (libibverbs `cmd_device.c`, `query_sysfs_gid_ndev_ifindex`).
+    let table = match table {
+        Err(Error::Call { errno: libc::ENODEV | libc::EINVAL, .. }) => {
+            readable_slots(context, port)
+        }
+        table => table,
     }?;
-    Ok(table.iter().filter(|entry| entry.port_num == u32::from(port)).filter_map(convert).collect())
+    let of_port = table.iter().filter(|entry| entry.port_num == u32::from(port));
+    let mut entries: Vec<_> = of_port.filter_map(convert).collect();
+    mark_foreign(&mut entries);
+    Ok(entries)
+}
+
+/// The kernel lists the GIDs of every namespace (Linux `cache.c`, `rdma_query_gid_table`).
+fn mark_foreign(entries: &mut [GidEntry]) {
+    let mut on_interfaces = entries.iter_mut().filter(|entry| entry.interface != 0).peekable();
+    // A sandbox may hide the interfaces, and then no entry is known to be foreign.
+    if on_interfaces.peek().is_some()
+        && let Ok(interfaces) = os::network::interfaces()
+    {
+        for entry in on_interfaces {
+            entry.foreign =
+                !interfaces.iter().any(|it| it.index == entry.interface && it.owns(entry.gid));
+        }
+    }
+}
+
+/// One port's filled slots, asked for one at a time.
+fn readable_slots(context: &Context, port: u8) -> Result<Vec<sys::ibv_gid_entry>, Error> {
+    let read = |index| {
+        let mut entry = sys::ibv_gid_entry::default();
+        let query = context.verbs._ibv_query_gid_ex;
+        // SAFETY: the context is open, and `entry` is of the stated size.
+        let result =
+            unsafe { query(context.as_ptr(), port.into(), index, &mut entry, 0, ENTRY_BYTES) };
+        (result == 0).then_some(entry)
+    };
+    let slots = attributes(context, port)?.gid_tbl_len.clamp(0, 256) as u32;
+    Ok((0..slots).filter_map(read).collect())
+}
+
+pub(super) fn pkey(context: &Context, port: u8, index: u16) -> Option<u16> {
+    let mut pkey = 0;
+    // SAFETY: the context is open and `pkey` is writable.
+    let result =
+        unsafe { (context.verbs.ibv_query_pkey)(context.as_ptr(), port, index.into(), &mut pkey) };
+    (result == 0).then_some(u16::from_be(pkey))
 }
 
 /// The filled slots of every port.
@@ -70,9 +121,6 @@ fn convert(entry: &sys::ibv_gid_entry) -> Option<GidEntry> {
         _ => return None,
     };
     // A route names its slot in eight bits, so later slots cannot be used.
-    Some(GidEntry {
-        index: entry.gid_index.try_into().ok()?,
-        gid: Gid(entry.gid.raw),
-        gid_type: kind,
-    })
+    let slot = GidEntry::new(entry.gid_index.try_into().ok()?, Gid(entry.gid.raw), kind);
+    Some(GidEntry { interface: entry.ndev_ifindex, ..slot })
 }

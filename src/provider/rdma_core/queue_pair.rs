@@ -27,15 +27,20 @@ pub(super) fn create(
         qp_type: sys::IBV_QPT_RC,
         ..Default::default()
     };
-    let queue_pair = match &provider.mlx5 {
-        Some(mlx5) => create_for_adoption(provider, mlx5, request, &attr)?,
-        None => {
-            // SAFETY: the domain and the queues in `attr` are live.
-            let made =
-                unsafe { (provider.verbs.ibv_create_qp)(request.domain.object(), &mut attr) };
-            pinned("ibv_create_qp", made, ring_bytes(request))?
-        }
+    let made = match (&provider.mlx5, request.thread_domain) {
+        (Some(mlx5), _) => create_for_adoption(provider, mlx5, request, &attr),
+        (None, None) => create_plain(provider, request, request.domain.object(), &mut attr),
+        (None, Some(_)) => in_parent_domain(provider, request, |parent| {
+            attr.qp_context = parent.cast();
+            create_plain(provider, request, parent, &mut attr)
+        }),
     };
+    let queue_pair = made.map_err(|error| match error {
+        // Broadcom's provider refuses a size, that of inline data too, without setting `errno`
+        // (`bnxt_re/verbs.c`, `bnxt_re_check_qp_limits` and `bnxt_re_get_sq_slots`).
+        Error::Call { call, errno: 0 } => Error::Call { call, errno: libc::EINVAL },
+        error => error,
+    })?;
     let handle = Handle::of(Kind::QueuePair, queue_pair);
     // SAFETY: the queue pair was just created, and nothing else knows it.
     let number = unsafe { queue_pair.read().qp_num };
@@ -53,16 +58,24 @@ pub(super) fn create(
     Ok(CreatedQueuePair { handle, number, queue: provider.data_path(handle, queue_pair, adopt)? })
 }
 
-/// A queue pair joins a thread domain through a parent domain. Each has its own, which costs no
-/// call into the kernel, and keeps it in `qp_context` for [`destroy`].
-fn create_for_adoption(
+fn create_plain(
     provider: &RdmaCore,
-    mlx5: &sys::Mlx5,
     request: &QueuePairRequest,
-    basics: &sys::ibv_qp_init_attr,
+    domain: *mut sys::ibv_pd,
+    attr: &mut sys::ibv_qp_init_attr,
 ) -> Result<NonNull<sys::ibv_qp>, Error> {
-    environment::refuse_signatures()?;
-    let context = provider.context.as_ptr();
+    // SAFETY: the domain and the queues in `attr` are live.
+    let create = || unsafe { (provider.verbs.ibv_create_qp)(domain, attr) };
+    pinned("ibv_create_qp", ring_bytes(request), create)
+}
+
+/// A queue pair joins a thread domain through a parent domain. Each has its own, which costs no
+/// call into the kernel; `create` keeps it in `qp_context` for [`destroy`].
+fn in_parent_domain(
+    provider: &RdmaCore,
+    request: &QueuePairRequest,
+    create: impl FnOnce(*mut sys::ibv_pd) -> Result<NonNull<sys::ibv_qp>, Error>,
+) -> Result<NonNull<sys::ibv_qp>, Error> {
     let thread_domain = request.thread_domain.or(provider.common_thread_domain);
     let mut domains = sys::ibv_parent_domain_init_attr {
         pd: request.domain.object(),
@@ -70,34 +83,49 @@ fn create_for_adoption(
         ..Default::default()
     };
     // SAFETY: the context is open and both domains are live, or the thread domain is null.
-    let parent = unsafe { sys::ibv_alloc_parent_domain(context, &mut domains) };
-    let parent = created("ibv_alloc_parent_domain", parent)?;
+    let allocate =
+        || unsafe { sys::ibv_alloc_parent_domain(provider.context.as_ptr(), &mut domains) };
+    let parent = created("ibv_alloc_parent_domain", allocate)?;
+    provider.or_destroy(Handle::of(Kind::Domain, parent), create(parent.as_ptr()))
+}
 
-    let mut attr = sys::ibv_qp_init_attr_ex {
-        qp_context: parent.as_ptr().cast(),
-        send_cq: basics.send_cq,
-        recv_cq: basics.recv_cq,
-        srq: basics.srq,
-        cap: basics.cap,
-        qp_type: basics.qp_type,
-        comp_mask: sys::IBV_QP_INIT_ATTR_PD | sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-        pd: parent.as_ptr(),
-        send_ops_flags: operations(provider.description.info.atomics),
-        ..Default::default()
-    };
-    // By default a small payload lands in the CQE, and not in its buffer.
-    let mut mlx5_attr = sys::mlx5dv_qp_init_attr {
-        comp_mask: sys::MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-        create_flags: sys::MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,
-        ..Default::default()
-    };
-    // SAFETY: the context is open, and everything that `attr` names is live.
-    let made = unsafe { (mlx5.mlx5dv_create_qp)(context, &mut attr, &mut mlx5_attr) };
-    let made = match thread_domain {
-        Some(_) => pinned("mlx5dv_create_qp", made, ring_bytes(request)),
-        None => created("mlx5dv_create_qp, with no UAR left (MLX5_SHUT_UP_BF=1 needs none),", made),
-    };
-    provider.or_destroy(Handle::of(Kind::Domain, parent), made)
+fn create_for_adoption(
+    provider: &RdmaCore,
+    mlx5: &sys::Mlx5,
+    request: &QueuePairRequest,
+    basics: &sys::ibv_qp_init_attr,
+) -> Result<NonNull<sys::ibv_qp>, Error> {
+    environment::refuse_signatures()?;
+    in_parent_domain(provider, request, |parent| {
+        let mut attr = sys::ibv_qp_init_attr_ex {
+            qp_context: parent.cast(),
+            send_cq: basics.send_cq,
+            recv_cq: basics.recv_cq,
+            srq: basics.srq,
+            cap: basics.cap,
+            qp_type: basics.qp_type,
+            comp_mask: sys::IBV_QP_INIT_ATTR_PD | sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+            pd: parent,
+            send_ops_flags: operations(provider.description.info.atomics),
+            ..Default::default()
+        };
+        // By default a small payload lands in the CQE, and not in its buffer.
+        let mut mlx5_attr = sys::mlx5dv_qp_init_attr {
+            comp_mask: sys::MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+            create_flags: sys::MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,
+            ..Default::default()
+        };
+        let context = provider.context.as_ptr();
+        // SAFETY: the context is open, and everything that `attr` names is live.
+        let create = || unsafe { (mlx5.mlx5dv_create_qp)(context, &mut attr, &mut mlx5_attr) };
+        match request.thread_domain.or(provider.common_thread_domain) {
+            Some(_) => pinned("mlx5dv_create_qp", ring_bytes(request), create),
+            None => created(
+                "mlx5dv_create_qp, with no UAR left (MLX5_SHUT_UP_BF=1 needs none),",
+                create,
+            ),
+        }
+    })
 }
 
 /// Naming the operations spares each WQE the 192 bytes that libmlx5 would budget for binding a
@@ -134,6 +162,7 @@ pub(super) fn connect(verbs: &sys::Verbs, queue_pair: Handle, route: &Route) -> 
     let receiving = sys::ibv_qp_attr {
         qp_state: sys::IBV_QPS_RTR,
         ah_attr: address(route),
+        pkey_index: route.pkey_index,
         path_mtu: route.mtu as u32,
         dest_qp_num: route.peer_qpn,
         rq_psn: route.receive_psn,
@@ -147,6 +176,8 @@ pub(super) fn connect(verbs: &sys::Verbs, queue_pair: Handle, route: &Route) -> 
         | sys::IBV_QP_RQ_PSN
         | sys::IBV_QP_MAX_DEST_RD_ATOMIC
         | sys::IBV_QP_MIN_RNR_TIMER;
+    // INIT has set slot 0. The ends settle on another only now, and this step may change it.
+    let mask = mask | if route.pkey_index == 0 { 0 } else { sys::IBV_QP_PKEY_INDEX };
     modify(verbs, queue_pair, "ibv_modify_qp to RTR", receiving, mask)?;
 
     let sending = sys::ibv_qp_attr {
@@ -203,7 +234,7 @@ fn modify(
 ) -> Result<(), Error> {
     let mask = mask | sys::IBV_QP_STATE;
     // SAFETY: the queue pair is live, and `attr` holds no pointers.
-    succeeded(call, unsafe { (verbs.ibv_modify_qp)(queue_pair.object(), &mut attr, mask) })
+    succeeded(call, || unsafe { (verbs.ibv_modify_qp)(queue_pair.object(), &mut attr, mask) })
 }
 
 pub(super) fn placement(verbs: &sys::Verbs, queue_pair: Handle) -> Placement {
@@ -227,7 +258,7 @@ pub(super) fn destroy(verbs: &sys::Verbs, handle: Handle) -> Result<(), Error> {
     // null or its own parent domain, which nothing else uses, so freeing that cannot fail.
     unsafe {
         let parent = (*queue_pair).qp_context;
-        succeeded("ibv_destroy_qp", (verbs.ibv_destroy_qp)(queue_pair))?;
+        succeeded("ibv_destroy_qp", || (verbs.ibv_destroy_qp)(queue_pair))?;
         if !parent.is_null() {
             (verbs.ibv_dealloc_pd)(parent.cast());
         }

@@ -4,6 +4,7 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
+use bluebell::route::RouteOptions;
 use bluebell::{Device, PortState};
 
 use super::Args;
@@ -34,6 +35,8 @@ pub fn gather(device: &Device, args: &Args) -> Result<Vec<(String, String)>> {
         add(&format!("Port {}", port.number), Some(state));
     }
 
+    let source = RouteOptions::new().source(device)?;
+    add("Source", Some(format!("{source}, P_Key {:#06x}", source.pkey)));
     add("Path", Some(format!("{}: {}", device.path(), device.path_reason())));
     add("Doorbell", Some(device.worker()?.doorbell().to_string()));
     let system = rustix::system::uname();
@@ -75,7 +78,9 @@ fn rdma_core() -> Option<String> {
 fn environment() -> String {
     let variables = env::vars_os()
         .map(|(name, value)| format!("{}={}", name.display(), value.display()))
-        .filter(|setting| setting.starts_with("MLX5_") || setting.starts_with("RDMAV_"));
+        .filter(|setting| {
+            ["MLX5_", "RDMAV_", "BLUEBELL_DEVICE="].iter().any(|it| setting.starts_with(it))
+        });
     variables.reduce(|all, next| all + " " + &next).unwrap_or_else(|| "nothing set".into())
 }
 

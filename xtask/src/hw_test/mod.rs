@@ -22,7 +22,7 @@ const PATIENCE: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The card to test [default: the best one]
+    /// The card to test [default: the one that BLUEBELL_DEVICE chooses, or else the best]
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
     /// Send the traffic to another host, which runs `hw-test --listen` with the same IP:PORT
@@ -60,7 +60,7 @@ pub fn run(args: Args) -> Result<()> {
     let steps = plan(&device, &args)?;
     report.expect(steps.iter().map(|(name, _)| name.clone()));
     for (name, mut command) in steps {
-        command.env("BLUEBELL_RIG", "hardware").env("BLUEBELL_DEVICE", &device.info().name);
+        command.env("BLUEBELL_RIG", "hardware").env("BLUEBELL_DEVICE", setting(&device, &args));
         let limit = if args.listen.is_some() { PATIENCE } else { test::LIMIT };
         println!("==> {name}");
         let step = perform_when_heard(&name, command.current_dir(workspace::root()), limit)?;
@@ -75,6 +75,16 @@ pub fn run(args: Args) -> Result<()> {
     println!("\n{}\nThe report is {}", report.verdict(), path.display());
     ensure!(report.passed(), "hw-test failed");
     Ok(())
+}
+
+/// `BLUEBELL_DEVICE` for each step: this card, with the address and partition that the user has set.
+fn setting(device: &Device, args: &Args) -> String {
+    let users = std::env::var("BLUEBELL_DEVICE").unwrap_or_default();
+    // As for any program that names its device, only the fabric's keys go with `--device`.
+    let is_of_fabric =
+        |item: &str| ["pkey", "global-header"].iter().any(|key| item.trim().starts_with(key));
+    let kept = users.split(',').filter(|item| args.device.is_none() || is_of_fabric(item));
+    kept.chain([&*device.info().name]).collect::<Vec<_>>().join(",")
 }
 
 /// The steps that involve the peer come first, so that the two hosts stay in step.
@@ -113,7 +123,7 @@ fn optimized_tool() -> Result<PathBuf> {
 
 fn perf(tool: &Path, device: &Device, path: DataPath, args: &Args) -> Command {
     let mut command = Command::new(tool);
-    command.args(["perf", "--device", &device.info().name, "--path", &path.to_string()]);
+    command.args(["perf", "--path", &path.to_string()]);
     command.args(["--models", "write-imm,read,send", "--sizes", "8,64,4K,1M"]);
     if device.info().simulated {
         command.args(["--iterations", "20"]);

@@ -73,7 +73,7 @@ fn in_c(rust_type: &str) -> String {
         "bool" => "bool".into(),
         "usize" => "size_t".into(),
         "isize" => "ssize_t".into(),
-        "u8" | "u32" | "u64" => format!("uint{}_t", &rust_type[1..]),
+        "u8" | "u16" | "u32" | "u64" => format!("uint{}_t", &rust_type[1..]),
         // The exported function's header hides its argument under this name.
         "ibv_port_attr" => "struct _compat_ibv_port_attr".into(),
         name => format!("struct {name}"),

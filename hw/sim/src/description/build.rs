@@ -108,6 +108,16 @@ impl Host {
         let mut builder = Builder { numbers, interfaces: self.numbered_interfaces(), real_index };
         let cards: Vec<_> = self.devices.iter().map(|device| builder.card(device)).collect();
         check_clashes(&cards, present)?;
+        for port in cards.iter().flat_map(|card| &card.ports) {
+            let is_its = |it: &&mut Interface| port.interface.as_ref() == Some(&it.name);
+            // An IPoIB parent interface is in the partition of slot 0.
+            if port.link_layer == LinkLayer::InfiniBand
+                && let Some(interface) = builder.interfaces.iter_mut().find(is_its)
+                && let (Some(Some(entry)), Some(&pkey)) = (port.gids.first(), port.pkeys.first())
+            {
+                interface.put_on_infiniband(entry.gid.address, pkey);
+            }
+        }
         Ok(Hardware { cards, interfaces: Interfaces::new(builder.interfaces) })
     }
 
@@ -119,6 +129,7 @@ impl Host {
             index: it.index.or_else(|| free.next()).unwrap_or(ABSENT_INDEX),
             addresses: it.addresses,
             routes: it.routes,
+            infiniband: None,
         });
         numbered.collect()
     }

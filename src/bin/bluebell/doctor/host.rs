@@ -43,19 +43,18 @@ fn may_exceed_limit() -> bool {
     in_first_namespace && effective.is_some_and(|set| set >> CAP_IPC_LOCK & 1 == 1)
 }
 
+/// `MemoryOptions::huge_pages` takes 2 MiB pages. `vm.nr_hugepages` is the pool of the default size,
+/// which is 512 MiB on an Arm kernel with 64 KiB pages, and 1 GiB on many a tuned host.
 pub fn huge_pages(report: &mut Report, sys: &Node) {
-    let pools = sys.join("kernel/mm/hugepages");
-    let describe = |name: String| {
-        let kib: u64 = name.strip_prefix("hugepages-")?.strip_suffix("kB")?.parse().ok()?;
-        let free: u64 = pools.join(&name).number("free_hugepages")?;
-        (free > 0).then(|| format!("{free} of {} free", size(kib.saturating_mul(1024))))
-    };
-    let free: Vec<_> = pools.children().into_iter().filter_map(describe).collect();
-    if free.is_empty() {
-        let remedy = "They spare the card address translations in large regions: `sudo sysctl vm.nr_hugepages=512`.";
-        report.note("huge_pages", "none free", remedy);
-    } else {
-        report.ok("huge_pages", free.join(", "));
+    const POOL: &str = "kernel/mm/hugepages/hugepages-2048kB";
+    match sys.join(POOL).number::<u64>("free_hugepages") {
+        None => report.fact("huge_pages", "the kernel has no pool of 2 MiB pages"),
+        Some(0) => report.note(
+            "huge_pages",
+            "none of 2 MiB free",
+            format!("They spare the card address translations in large regions: `echo 512 | sudo tee /sys/{POOL}/nr_hugepages`."),
+        ),
+        Some(free) => report.ok("huge_pages", format!("{free} of 2 MiB free")),
     }
 }
 

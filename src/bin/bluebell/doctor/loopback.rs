@@ -32,12 +32,13 @@ pub fn doorbell(report: &mut Report, device: &Device) {
 }
 
 /// Moves data between two queue pairs of one port by WRITE, SEND and READ, and reports the arrival modes on the way.
-pub fn transfer(report: &mut Report, device: &Device, port: u8) -> anyhow::Result<String> {
+pub fn transfer(
+    report: &mut Report,
+    device: &Device,
+    route: RouteOptions,
+) -> anyhow::Result<String> {
     let worker = device.worker()?;
-    let queue = QueueOptions::new()
-        .route(RouteOptions::new().port(port))
-        .send_depth(DEPTH)
-        .receive_depth(DEPTH);
+    let queue = QueueOptions::new().route(route).send_depth(DEPTH).receive_depth(DEPTH);
     let options = ConnectOptions::new().queue(queue).timeout(TIMEOUT);
     let (mut near, mut far) = connect::pair_with::<Connection, Connection>(
         (&worker, &options, &()),

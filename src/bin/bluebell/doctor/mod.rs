@@ -1,28 +1,32 @@
 //! `bluebell doctor`: examines each device and the host around it, and says what to do about each finding.
 
 mod counters;
+mod describe;
 mod host;
 mod loopback;
 mod pci;
 mod port;
 mod report;
 mod sysfs;
+mod tables;
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::ensure;
+use bluebell::route::RouteOptions;
 use bluebell::{DataPath, Device, Error, PortState};
 
 use crate::output;
 use crate::rig::Rig;
-use report::{Report, Status};
+use report::{HOST, Report, Status};
 use sysfs::Node;
 
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Exit status: 0 if no check failed, 1 if one did or there is no RDMA device, 2 on any other error."
+    after_help = "Exit status: 0 if the device that a program would get works, 1 if it does not or there is none, 2 on any other error."
 )]
 pub struct Args {
     /// Examine only this device
@@ -34,39 +38,84 @@ pub struct Args {
     /// Print one JSON object for each finding
     #[arg(long)]
     json: bool,
+    /// Print a description of the host for `bluebell sim --host`, in place of the findings
+    #[arg(long, conflicts_with = "json")]
+    describe: bool,
+}
+
+/// The host under examination.
+struct Machine {
+    /// Whether it is this one, and not a copy of another's `/sys`.
+    is_live: bool,
+    sys: Node,
+    /// Where the RDMA devices are. libibverbs looks in `SYSFS_PATH` if that is set, which is how
+    /// `bluebell sim` shows its own.
+    rdma: Node,
+    is_moved: bool,
+    /// The devices that libibverbs knows, in its order.
+    listed: Vec<String>,
+}
+
+impl Machine {
+    fn new(copy: Option<PathBuf>) -> Self {
+        let is_live = copy.is_none();
+        let sys = Node::new(copy.unwrap_or("/sys".into()));
+        let moved = std::env::var_os("SYSFS_PATH").filter(|_| is_live).map(Node::new);
+        let listed = if is_live { Device::list().unwrap_or_default() } else { Vec::new() };
+        Self { is_live, is_moved: moved.is_some(), rdma: moved.unwrap_or(sys.clone()), sys, listed }
+    }
+
+    fn names(&self) -> BTreeSet<String> {
+        self.rdma
+            .join("class/infiniband")
+            .children()
+            .into_iter()
+            .chain(self.listed.clone())
+            .collect()
+    }
+
+    fn device(&self, name: &str) -> Node {
+        self.rdma.join("class/infiniband").join(name)
+    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let live = args.sysfs.is_none();
     if let Some(path) = &args.sysfs {
         ensure!(path.is_dir(), "{path:?} is not a directory");
     }
-    let sys = Node::new(args.sysfs.clone().unwrap_or("/sys".into()));
-    // libibverbs looks for devices there if it is set, which is how `bluebell sim` shows its own.
-    let moved = std::env::var_os("SYSFS_PATH").filter(|_| live).map(Node::new);
-    let class = moved.as_ref().unwrap_or(&sys).join("class/infiniband");
-
-    let mut report = Report::default();
-    let mut names = BTreeSet::from_iter(class.children());
-    report.about("host");
-    if live {
-        names.extend(rdma_core(&mut report));
-        host::locked_memory(&mut report);
-    }
-    host::huge_pages(&mut report, &sys);
-    if names.is_empty() {
-        host::no_devices(&mut report, &sys);
-    } else if let Some(name) = &args.device {
+    let machine = Machine::new(args.sysfs);
+    let mut names = machine.names();
+    if let Some(name) = args.device.as_ref().filter(|_| !names.is_empty()) {
         let all = output::printable(&Vec::from_iter(names.iter().map(String::as_str)).join(", "));
         ensure!(names.contains(name), "no RDMA device is named {name:?}; this host has {all}");
         names.retain(|other| other == name);
     }
-
-    let mut doctor = Doctor { report, sys, loopbacks: Vec::new(), active_ports: 0 };
-    for name in &names {
-        doctor.device(name, &class.join(name), live);
+    let options = args.device.iter().fold(Device::options(), |options, name| options.name(name));
+    let choice = machine.is_live.then(|| options.open());
+    if let Some(Err(error @ Error::Environment { variable: "BLUEBELL_DEVICE", .. })) = choice {
+        return Err(error.into());
     }
-    let report = doctor.finish(!names.is_empty());
+    if args.describe {
+        let description = describe::describe(&machine, args.device.as_deref())?;
+        output::stdout().write_all(description.as_bytes())?;
+        return Ok(ExitCode::SUCCESS);
+    }
+
+    let mut report = Report::default();
+    report.about(HOST);
+    if machine.is_live {
+        rdma_core(&mut report);
+        host::locked_memory(&mut report);
+    }
+    host::huge_pages(&mut report, &machine.sys);
+    if names.is_empty() {
+        host::no_devices(&mut report, &machine.sys);
+    }
+    let chosen = choice.and_then(|choice| chosen(&mut report, choice));
+
+    let mut doctor = Doctor { report, machine, chosen, ports: 0, active: Vec::new() };
+    names.iter().for_each(|name| doctor.device(name));
+    let report = doctor.finish();
     let written = if args.json {
         report.write_json(&mut output::stdout())
     } else {
@@ -76,38 +125,73 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(u8::from(report.count(Status::Fail) > 0)))
 }
 
-/// Reports on the library, and gives the devices that it knows.
-fn rdma_core(report: &mut Report) -> Vec<String> {
+fn rdma_core(report: &mut Report) {
     match Device::list() {
+        Ok(_) | Err(Error::NoDevice) => report.ok("rdma_core", "installed"),
         Err(error @ Error::NoLibrary { .. }) => {
             report.fail("rdma_core", error, "Install it, and run this again.")
         }
-        Err(Error::NoDevice) => report.ok("rdma_core", "installed"),
         Err(error) => report.fail(
             "rdma_core",
             error,
             "Load the kernel's side of it: `sudo modprobe ib_uverbs`.",
         ),
-        Ok(names) => {
-            report.ok("rdma_core", "installed");
-            return names;
-        }
     }
-    Vec::new()
+}
+
+/// Reports on the device and port that a program with no options gets, and gives them.
+fn chosen(report: &mut Report, choice: Result<Device, Error>) -> Option<(Device, u8)> {
+    let remedy = "Mend a device as its findings say, or correct BLUEBELL_DEVICE if that is set.";
+    match choice.and_then(|device| Ok((RouteOptions::new().source(&device)?, device))) {
+        Ok((source, device)) => {
+            let setting = std::env::var("BLUEBELL_DEVICE").ok().filter(|it| !it.is_empty());
+            let setting =
+                setting.map(|it| format!(", with BLUEBELL_DEVICE={it}")).unwrap_or_default();
+            report.ok("choice", format!("{}, from {source}{setting}", device.info().name));
+            return Some((device, source.port.number));
+        }
+        // These have been reported already.
+        Err(Error::NoLibrary { .. } | Error::NoDevice) => {}
+        Err(error) => report.fail("choice", error.to_string().replace("\n  ", "; "), remedy),
+    }
+    None
 }
 
 struct Doctor {
     report: Report,
-    sys: Node,
-    /// Held back, so that the report ends with them.
-    loopbacks: Vec<(String, anyhow::Result<String>)>,
-    active_ports: usize,
+    machine: Machine,
+    chosen: Option<(Device, u8)>,
+    /// How many ports have been examined.
+    ports: usize,
+    active: Vec<ActivePort>,
+}
+
+struct ActivePort {
+    device: String,
+    subject: String,
+    is_chosen: bool,
+    /// Held back, so that the report ends with it.
+    loopback: Option<anyhow::Result<String>>,
 }
 
 impl Doctor {
-    fn device(&mut self, name: &str, node: &Node, live: bool) {
+    fn device(&mut self, name: &str) {
         self.report.about(name);
-        let device = if live { self.open(name) } else { None };
+        let node = &self.machine.device(name);
+        // Linux's `rdma_node_type`: those past InfiniBand's three are iWARP's, usNIC's and EFA's.
+        if let Some(4..) = node.number::<u8>("node_type") {
+            let kind = node.text("node_type").unwrap_or_default();
+            let detail = format!("it is neither InfiniBand nor RoCE (node type {kind})");
+            return self.report.fail(
+                "device",
+                detail,
+                "bluebell needs their RC transport. Use another device.",
+            );
+        }
+        let device = match self.machine.is_live.then(|| self.open(name)) {
+            Some(None) => return,
+            opened => opened.flatten(),
+        };
         let ports = node.join("ports");
         let mut numbers: BTreeSet<u8> =
             ports.children().iter().filter_map(|name| name.parse().ok()).collect();
@@ -119,15 +203,15 @@ impl Doctor {
         if device.as_ref().is_some_and(|device| device.info().simulated) {
             self.report.fact("pcie", "the simulator has no link, NUMA node or IOMMU to examine");
         } else {
-            pci::examine(&mut self.report, &self.sys, &node.join("device"), rates.reduce(f64::max));
+            pci::examine(
+                &mut self.report,
+                &self.machine.sys,
+                &node.join("device"),
+                rates.reduce(f64::max),
+            );
         }
         for number in numbers {
-            self.port(
-                format!("{name} port {number}"),
-                &ports.join(number.to_string()),
-                device.as_ref(),
-                number,
-            );
+            self.port(name, device.as_ref(), number);
         }
     }
 
@@ -135,11 +219,19 @@ impl Doctor {
         let report = &mut self.report;
         let remedy = "Install rdma-core's providers (`apt install ibverbs-providers`), `sudo modprobe ib_uverbs`, and see \
                       that /dev/infiniband/uverbs* can be read and written. A container needs those devices passed in.";
-        let device = Device::options()
-            .name(name)
-            .open()
-            .inspect_err(|error| report.fail("device", error, remedy))
-            .ok()?;
+        let device = match Device::options().name(name).open() {
+            Ok(device) => device,
+            Err(Error::NoSuchDevice { .. } | Error::NoDevice) => {
+                let detail =
+                    "it is in /sys, but has no node in /dev/infiniband here, or no provider";
+                report.fail("device", detail, remedy);
+                return None;
+            }
+            Err(error) => {
+                report.fail("device", error, remedy);
+                return None;
+            }
+        };
         let info = device.info();
         let identity = format!(
             "vendor {:#x}, part {}, firmware {}",
@@ -159,40 +251,66 @@ impl Doctor {
         Some(device)
     }
 
-    fn port(&mut self, subject: String, node: &Node, device: Option<&Device>, number: u8) {
+    fn port(&mut self, name: &str, device: Option<&Device>, number: u8) {
+        let subject = format!("{name} port {number}");
         self.report.about(&subject);
+        self.ports += 1;
+        let (report, parent) = (&mut self.report, self.machine.device(name));
+        let node = &parent.join(format!("ports/{number}"));
         let info = device.and_then(|device| device.port(number).ok());
         let state = info.map(|info| info.state).or_else(|| port::state_in(node));
-        port::link(&mut self.report, node, state);
+        port::link(report, &parent, node, state);
         if state == Some(PortState::Active) {
-            self.active_ports += 1;
+            let chosen =
+                self.chosen.as_ref().filter(|it| it.0.info().name == name && it.1 == number);
+            let mut loopback = None;
             if let Some((device, info)) = device.zip(info) {
-                port::addressing(&mut self.report, device, &info);
-                self.loopbacks
-                    .push((subject, loopback::transfer(&mut self.report, device, number)));
+                // The chosen port is examined as a program would use it.
+                let (device, route) = match chosen {
+                    Some((chosen, _)) => (chosen, RouteOptions::new()),
+                    None => (device, RouteOptions::new().port(number)),
+                };
+                let source = route.source(device);
+                port::addressing(report, node, &info, &source);
+                loopback = source.is_ok().then(|| loopback::transfer(report, device, route));
+            } else {
+                port::tables_alone(report, node);
             }
+            let is_chosen = chosen.is_some();
+            self.active.push(ActivePort { device: name.into(), subject, is_chosen, loopback });
         }
-        counters::examine(&mut self.report, node);
+        counters::examine(report, node);
     }
 
-    fn finish(mut self, has_devices: bool) -> Report {
-        self.report.about("loopback");
-        if has_devices && self.active_ports == 0 {
-            self.report.fail(
+    fn finish(self) -> Report {
+        let Self { mut report, machine, ports, active, .. } = self;
+        // In a copy of `/sys` there is no telling which port a program would get, so any will do.
+        let works = active.iter().filter(|port| port.is_chosen || !machine.is_live).any(|port| {
+            !report.has_failed(&port.device)
+                && !report.has_failed(&port.subject)
+                && !matches!(port.loopback, Some(Err(_)))
+        });
+        report.about("loopback");
+        if ports > 0 && active.is_empty() {
+            report.fail(
                 "transfer",
                 "no port is active",
                 "Bring one up, as its `link` finding says.",
             );
         }
-        for (port, outcome) in self.loopbacks {
-            match outcome {
-                Ok(detail) => self.report.ok("transfer", format!("{port}: {detail}")),
-                Err(error) => {
+        for ActivePort { subject, loopback, .. } in active {
+            match loopback {
+                None => {}
+                Some(Ok(detail)) => report.ok("transfer", format!("{subject}: {detail}")),
+                Some(Err(error)) => {
                     let remedy = "Mend the findings above first, and look in `dmesg` for the device's own account.";
-                    self.report.fail("transfer", format!("{port}: {error:#}"), remedy);
+                    report.fail("transfer", format!("{subject}: {error:#}"), remedy);
                 }
             }
         }
-        self.report
+        if works {
+            report.excuse_devices();
+        }
+        report
     }
 }

@@ -6,6 +6,8 @@ use serde::Serialize;
 
 use crate::output::{self, BAD, DOUBTFUL, GOOD, HEADING};
 
+/// The subject of the findings that concern no one device.
+pub const HOST: &str = "host";
 const CHECK_WIDTH: usize = 18;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -73,6 +75,21 @@ impl Report {
             (output::printable(&self.subject), output::printable(&detail.to_string()));
         let remedy = remedy.as_deref().map(output::printable);
         self.findings.push(Finding { subject, check, status, detail, remedy });
+    }
+
+    pub fn has_failed(&self, subject: &str) -> bool {
+        let subject = output::printable(subject);
+        self.findings.iter().any(|it| it.subject == subject && it.status == Status::Fail)
+    }
+
+    /// Softens the failures of the devices and ports, for a host that has one which works. A host
+    /// often shows some that are not meant for RDMA, or not for this container.
+    pub fn excuse_devices(&mut self) {
+        let of_devices = self.findings.iter_mut().filter(|finding| finding.subject != HOST);
+        for finding in of_devices.filter(|finding| finding.status == Status::Fail) {
+            let is_unusable = matches!(finding.check, "device" | "gid" | "partition");
+            finding.status = if is_unusable { Status::Note } else { Status::Warn };
+        }
     }
 
     pub fn count(&self, status: Status) -> usize {

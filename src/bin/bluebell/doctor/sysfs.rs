@@ -48,6 +48,11 @@ impl Node {
         Some(String::from_utf8_lossy(&self.bytes(name)?).trim().to_owned())
     }
 
+    /// A hexadecimal attribute, as in `0x7fff` or `0c42:a103:0001:0002`.
+    pub fn hex(&self, name: &str) -> Option<u64> {
+        u64::from_str_radix(&self.text(name)?.trim_start_matches("0x").replace(':', ""), 16).ok()
+    }
+
     /// The number that an attribute starts with, as in `16.0 GT/s PCIe` or `4: ACTIVE`.
     pub fn number<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
         self.text(name)?.split([' ', ':']).next()?.parse().ok()

@@ -33,7 +33,9 @@ impl Sockets<'_> {
         ];
         let (name, index, routes) = (LOOPBACK.into(), LOOPBACK_INDEX, Vec::new());
         let described = self.machine.interfaces.iter().cloned();
-        [Interface { name, index, addresses, routes }].into_iter().chain(described)
+        [Interface { name, index, addresses, routes, infiniband: None }]
+            .into_iter()
+            .chain(described)
     }
 
     /// Its `IFF_*` bits.

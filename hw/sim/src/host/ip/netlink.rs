@@ -263,9 +263,10 @@ impl Sockets<'_> {
 
     fn describe_link(&self, interface: &Interface) -> Vec<u8> {
         let (index, flags) = (interface.index, self.flags(interface));
-        let (kind, hardware_address) = match index {
-            LOOPBACK_INDEX => (libc::ARPHRD_LOOPBACK, vec![0; 6]),
-            _ => (libc::ARPHRD_ETHER, [&[2, 0][..], &index.to_be_bytes()].concat()),
+        let (kind, hardware_address, broadcast) = match (index, interface.infiniband) {
+            (LOOPBACK_INDEX, _) => (libc::ARPHRD_LOOPBACK, vec![0; 6], vec![0; 6]),
+            (_, Some([own, broadcast])) => (libc::ARPHRD_INFINIBAND, own.into(), broadcast.into()),
+            _ => (libc::ARPHRD_ETHER, [&[2, 0][..], &index.to_be_bytes()].concat(), vec![0xff; 6]),
         };
         let state = OPERATIONAL[usize::from(flags & libc::IFF_RUNNING as u32 != 0)];
         body(
@@ -273,6 +274,7 @@ impl Sockets<'_> {
             &[
                 (libc::IFLA_IFNAME, &terminated(&interface.name)),
                 (libc::IFLA_ADDRESS, &hardware_address),
+                (libc::IFLA_BROADCAST, &broadcast),
                 (libc::IFLA_MTU, INTERFACE_MTU.as_bytes()),
                 (libc::IFLA_TXQLEN, 1000_u32.as_bytes()),
                 (libc::IFLA_OPERSTATE, &[state]),

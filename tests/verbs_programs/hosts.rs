@@ -15,6 +15,7 @@ fn a_wrong_file_is_refused_with_its_line_and_its_cause() {
         (wrong, "line 5: an RDMA MTU is"),
         ("/no/such/host.toml", "No such file"),
         ("/", "directory"),
+        ("/dev/null", "line 1: the description is empty"),
         ("/dev/zero", "at most 4 MiB"),
     ] {
         let error = refusal(sim(&["--host", path]).args(["echo", "ran"]));

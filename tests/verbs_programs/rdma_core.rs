@@ -2,6 +2,7 @@
 
 mod hosts;
 mod networks;
+mod scale;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};

@@ -54,6 +54,11 @@ pub(super) fn read(text: &str) -> Result<Host, DescriptionError> {
     }
     let host: Host = toml::from_str(text)
         .map_err(|error| DescriptionError::at(text, error.span(), error.message()))?;
+    // As a command that failed to write one leaves.
+    if host == Host::default() && DeTable::parse(text).is_ok_and(|it| it.get_ref().is_empty()) {
+        let cause = "the description is empty; a host with no device has `device = []`";
+        return Err(DescriptionError::at(text, None, cause));
+    }
     check_host(&host).map_err(|flaw| DescriptionError::at(text, flaw.span(text), &flaw.cause))?;
     Ok(host)
 }

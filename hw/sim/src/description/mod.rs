@@ -28,7 +28,7 @@ pub struct Host {
     #[serde(rename = "interface", skip_serializing_if = "Vec::is_empty")]
     pub interfaces: Vec<Interface>,
     /// Its devices, in the order in which libibverbs lists them.
-    #[serde(rename = "device", skip_serializing_if = "Vec::is_empty")]
+    #[serde(rename = "device")]
     pub devices: Vec<Device>,
 }
 

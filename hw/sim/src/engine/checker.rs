@@ -202,7 +202,7 @@ impl Engine {
     pub(super) fn check_doorbells(&mut self, page: u32, register: usize, taken: &[Taken; 2]) {
         let uar = &mut self.uars[page];
         let (run, card, first_qpn) =
-            (uar.alternation[register].observe(taken), uar.owner.card, uar.qps[0]);
+            (uar.alternation[register].observe(taken), uar.owner.card, uar.qps.queues()[0]);
         let since = if self.exact { uar.looks } else { 0 };
         let named = taken.each_ref().map(|half| {
             let id = QpId { card, qpn: half.qpn()? };
@@ -274,8 +274,9 @@ impl Engine {
         }
 
         let page = self[id].init.uar;
-        self.sweep(page, usize::MAX);
-        let qpns = self.uars[page].qps.clone();
+        let due = self.uars[page].qps.take(usize::MAX);
+        self.sweep(page, &due);
+        let qpns = self.uars[page].qps.queues().to_vec();
         wrong = qpns.iter().fold(wrong, |wrong, qpn| explain(self, *qpn, wrong));
         let posts = |qpn: &u32| self[QpId { qpn: *qpn, ..id }].send.history.since(since).count();
         let detail = if wrong != 0 {

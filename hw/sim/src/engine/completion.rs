@@ -131,7 +131,7 @@ impl Engine {
             events: 0,
             broken: false,
         });
-        self.uars[init.uar].cqs.push(number);
+        self.uars[init.uar].cqs.join(number);
         Ok(number)
     }
 
@@ -145,7 +145,7 @@ impl Engine {
             return Err(Errno::BUSY);
         }
         self.cards[owner.card].cqs.remove(number);
-        self.uars[init.uar].cqs.retain(|cq| *cq != number);
+        self.uars[init.uar].cqs.leave(number);
         self.process_mut(owner).locked -= charge;
         Ok(())
     }
@@ -231,16 +231,29 @@ impl Engine {
         Ok(())
     }
 
-    /// Follows a write to a page's arming register.
-    pub(super) fn arm(&mut self, uar: u32) {
-        let (owner, numbers) = (self.uars[uar].owner, self.uars[uar].cqs.clone());
+    /// Follows a doorbell in a page's arming register that `named` a queue, and a few of the
+    /// others that doorbells may have overwritten. Returns whether there was anything to follow.
+    pub(super) fn arm(&mut self, page: u32, named: Option<u32>, now: u64) -> bool {
+        let uar = &mut self.uars[page];
+        if named.is_some() {
+            uar.cqs.start();
+        }
+        let (owner, batch) = (uar.owner, uar.cqs.next_batch(now));
+        let (mut numbers, mut found_any) = (batch.clone(), false);
+        if batch.is_empty() && named.is_none() {
+            return false;
+        }
         let cqs = &self.cards[owner.card].cqs;
+        let is_on_page = |cq: &u32| cqs.get(*cq).is_some_and(|cq| cq.init.uar == page);
+        numbers.extend(named.filter(|named| is_on_page(named) && !numbers.contains(named)));
+        numbers.retain(|cq| cqs[*cq].armed != Some(Armed::Any));
         let words = self.process(owner).records(numbers.iter().map(|cq| cqs[*cq].init.record + 4));
         for (number, word) in numbers.into_iter().zip(words) {
             let cq = &mut self.cards[owner.card].cqs[number];
             let current = |word: &u32| *word != NEVER_ARMED && word >> 28 & 3 == cq.events & 3;
             let Some(word) = word.filter(current) else { continue };
             let armed = if word >> 24 & 1 == 1 { Armed::Solicited } else { Armed::Any };
+            found_any |= cq.armed.is_none() && named != Some(number);
             cq.armed = cq.armed.filter(|armed| *armed == Armed::Any).or(Some(armed));
             let unread = cq.producer.wrapping_sub(word) & INDEX_MASK;
             let since =
@@ -250,6 +263,10 @@ impl Engine {
                 self.interrupt(owner.card, number);
             }
         }
+        if !self.process(owner).space.is_cheap() {
+            self.uars[page].cqs.pace(&batch, found_any, now);
+        }
+        true
     }
 
     fn interrupt(&mut self, card: usize, number: u32) {

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::checker::Alternation;
 use super::requester::Work;
+use super::sweep::Sweep;
 use super::wqe::{self, BLOCK, Wqe};
 use super::{Engine, Owner, QpId, be};
 use crate::{Errno, Extent, FIRST_REGISTER, Mistake, QpState, REGISTER_HALF, UarPage};
@@ -22,22 +23,17 @@ pub const HALF_WORDS: usize = REGISTER_HALF / 8;
 /// Marks a word of a copy as not written since the last look. The first word is marked by 0,
 /// which no doorbell can be.
 const UNWRITTEN: u64 = 0x9e6c_63d0_b1be_11ed;
-/// Records read in one step for each page, which bounds the cost of idle queue pairs.
-const SWEEP: usize = 64;
 
 pub struct Uar {
     pub owner: Owner,
-    pub cqs: Vec<u32>,
+    pub cqs: Sweep,
     page: Arc<dyn UarPage>,
-    pub qps: Vec<u32>,
+    pub qps: Sweep,
     /// Looks that found a doorbell.
     pub looks: u64,
     pub alternation: [Alternation; REGISTERS],
     /// The registers that have ever been rung.
     rung: [bool; REGISTERS],
-    /// Records still to be read since the last doorbell, and the next of them.
-    unswept: usize,
-    cursor: usize,
 }
 
 /// What was found in half a register.
@@ -76,22 +72,10 @@ fn halves(page: &dyn UarPage, register: usize) -> [&[AtomicU64]; 2] {
 }
 
 impl Uar {
-    pub fn join(&mut self, qpn: u32) {
-        self.qps.push(qpn);
-        self.restart_sweep();
-    }
-
     pub fn leave(&mut self, qpn: u32) {
-        self.qps.retain(|other| *other != qpn);
-        self.restart_sweep();
+        self.qps.leave(qpn);
         // Its register may get a new owner, who cannot know which half was used last.
         self.alternation = Default::default();
-    }
-
-    fn restart_sweep(&mut self) {
-        if self.unswept > 0 {
-            self.unswept = self.qps.len();
-        }
     }
 }
 
@@ -103,20 +87,18 @@ impl Engine {
         }
         Ok(self.uars.insert(Uar {
             owner,
-            cqs: Vec::new(),
+            cqs: Sweep::default(),
             page,
-            qps: Vec::new(),
+            qps: Sweep::default(),
             looks: 0,
             alternation: Default::default(),
             rung: [false; REGISTERS],
-            unswept: 0,
-            cursor: 0,
         }))
     }
 
     pub fn remove_uar(&mut self, owner: Owner, number: u32) -> Result<(), Errno> {
         let uar = self.uars.named(number, |uar| uar.owner == owner)?;
-        if !uar.cqs.is_empty() || !uar.qps.is_empty() {
+        if !uar.cqs.queues().is_empty() || !uar.qps.queues().is_empty() {
             return Err(Errno::BUSY);
         }
         self.uars.remove(number);
@@ -125,17 +107,20 @@ impl Engine {
 
     /// Looks at every page in use, and returns whether there was anything to do.
     pub(super) fn watch_pages(&mut self) -> bool {
-        let mut busy = false;
+        let (mut busy, now) = (false, self.clock.now());
         for uar in self.uars.numbers() {
             let Some(Uar { page, cqs, .. }) = self.uars.get(uar) else { continue };
-            if !cqs.is_empty() && page.words()[ARM_WORD].load(Ordering::Acquire) != 0 {
-                page.words()[ARM_WORD].swap(0, Ordering::AcqRel);
-                self.arm(uar);
-                busy = true;
+            if !cqs.queues().is_empty() {
+                let register = &page.words()[ARM_WORD];
+                let is_rung = register.load(Ordering::Acquire) != 0;
+                let doorbell = is_rung.then(|| u64::from_be(register.swap(0, Ordering::AcqRel)));
+                // Its second half is the queue's number.
+                busy |= self.arm(uar, doorbell.map(|doorbell| doorbell as u32), now);
             }
-            if !self.uars[uar].qps.is_empty() {
+            if !self.uars[uar].qps.queues().is_empty() {
                 busy |= self.look(uar);
-                busy |= self.sweep(uar, SWEEP);
+                let due = self.uars[uar].qps.next_batch(now);
+                busy |= self.sweep(uar, &due);
             }
         }
         busy
@@ -176,7 +161,7 @@ impl Engine {
         let taken: Vec<_> =
             (0..REGISTERS).filter(|register| uar.rung[*register]).map(take).collect();
         uar.looks += 1;
-        uar.unswept = uar.qps.len();
+        uar.qps.start();
         let card = uar.owner.card;
         for half in taken.iter().flat_map(|(_, halves)| halves) {
             let Some(qpn) = half.qpn() else { continue };
@@ -186,8 +171,8 @@ impl Engine {
             let id = QpId { card, qpn };
             if self.qp(id).is_some_and(|qp| qp.init.uar == number) {
                 self.fetch(id);
-                if self.uars[number].qps.len() == 1 {
-                    self.uars[number].unswept = 0;
+                if self.uars[number].qps.queues().len() == 1 {
+                    self.uars[number].qps.cancel();
                 }
             }
         }
@@ -196,20 +181,21 @@ impl Engine {
         }
     }
 
-    /// Reads up to `most` of the records that a lost doorbell might have announced.
-    pub(super) fn sweep(&mut self, uar: u32, most: usize) -> bool {
-        let uar = &mut self.uars[uar];
-        let (owner, count) = (uar.owner, uar.unswept.min(most));
-        if count == 0 {
+    /// Reads records that a lost doorbell might have announced, and returns whether there were any.
+    pub(super) fn sweep(&mut self, uar: u32, qpns: &[u32]) -> bool {
+        if qpns.is_empty() {
             return false;
         }
-        let qpns = (0..count).map(|step| uar.qps[(uar.cursor + step) % uar.qps.len()]);
-        let ids: Vec<_> = qpns.map(|qpn| QpId { card: owner.card, qpn }).collect();
-        uar.cursor = (uar.cursor + count) % uar.qps.len();
-        uar.unswept -= count;
-        let records = self.process(owner).records(ids.iter().map(|id| self[*id].init.record + 4));
-        for (id, record) in ids.into_iter().zip(records) {
+        let (owner, mut found_any) = (self.uars[uar].owner, false);
+        let ids = qpns.iter().map(|&qpn| QpId { card: owner.card, qpn });
+        let records = self.process(owner).records(ids.clone().map(|id| self[id].init.record + 4));
+        for (id, record) in ids.zip(records) {
+            let fetched = self[id].send.fetched;
             self.fetch_up_to(id, record);
+            found_any |= self[id].send.fetched != fetched;
+        }
+        if !self.process(owner).space.is_cheap() {
+            self.uars[uar].qps.pace(qpns, found_any, self.clock.now());
         }
         true
     }

@@ -18,6 +18,7 @@ mod receive;
 mod requester;
 mod responder;
 mod route;
+mod sweep;
 mod table;
 mod transfer;
 mod wqe;

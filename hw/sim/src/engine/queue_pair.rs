@@ -84,7 +84,7 @@ impl Engine {
             reported: 0,
             charge,
         });
-        self.uars[init.uar].join(qpn);
+        self.uars[init.uar].qps.join(qpn);
         Ok(qpn)
     }
 

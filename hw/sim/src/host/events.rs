@@ -142,9 +142,6 @@ impl Routes {
     }
 }
 
-/// What a pipe holds at most on any page size, so that one read empties it.
-const PIPE_CAPACITY: usize = 1 << 20;
-
 /// The writing end of a descriptor from which a program reads records of `N` bytes. A record
 /// starts with the program's own name for the object that it is about.
 #[derive(Debug)]
@@ -173,11 +170,14 @@ impl<const N: usize> EventFile<N> {
 
     /// Moves waiting records into the pipe while there is room.
     fn flush(&mut self) {
-        while let Some(record) = self.backlog.front() {
-            match self.pipe.write(record) {
+        while !self.backlog.is_empty() {
+            // A pipe takes so many bytes whole or not at all.
+            let (records, _) = self.backlog.as_slices();
+            let count = records.len().min(libc::PIPE_BUF / N);
+            match self.pipe.write(records[..count].as_flattened()) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return,
-                // Any other failure means that nobody is left to read it.
-                _ => self.backlog.pop_front(),
+                // Any other failure means that nobody is left to read them.
+                _ => self.backlog.drain(..count),
             };
         }
     }
@@ -188,7 +188,7 @@ impl<const N: usize> EventFile<N> {
         if sent == 0 {
             return 0;
         }
-        let mut unread = vec![0; PIPE_CAPACITY];
+        let mut unread = vec![0; rustix::io::ioctl_fionread(&self.pipe).unwrap_or(0) as usize];
         let reader = OpenOptions::new()
             .read(true)
             .custom_flags(libc::O_NONBLOCK)

@@ -14,6 +14,8 @@ use crate::{AddressSpace, Extent};
 /// No user address has more bits than this, so the card's addresses keep a process above them.
 pub(super) const ADDRESS_BITS: u32 = 57;
 const CACHE_LINE: u64 = 64;
+/// The smallest page of any processor.
+const PAGE: u64 = 4096;
 const WORD: usize = 8;
 
 /// The memory of the processes that share a context, which they can after a fork.
@@ -41,19 +43,30 @@ impl MemoryFile {
         whole(self.file.read_at(into, address), into.len())
     }
 
-    /// The kernel may copy a doorbell record byte by byte while the program stores to it.
-    fn read_untorn(&self, address: u64, into: &mut [u8]) -> Result<()> {
+    /// Reads `words`, which lie in one page, into `into`. The kernel may copy a doorbell record
+    /// byte by byte while the program stores to it, so each is read until it is the same twice.
+    fn read_untorn(&self, words: &[Extent], into: &mut [u8]) -> Result<()> {
         const ATTEMPTS: usize = 16;
-        let mut again = [0; WORD];
-        let again = &mut again[..into.len()];
-        self.read(address, into)?;
+        let start = words.iter().map(|word| word.address).min().unwrap_or(0);
+        let place = |word: &Extent| {
+            (word.address - start) as usize..(word.address - start) as usize + word.len
+        };
+        let len = words.iter().map(|word| place(word).end).max().unwrap_or(0);
+        let (mut settled, mut again) = (vec![0; len], vec![0; len]);
+        let mut unsettled = Vec::from_iter(words.iter().map(place));
+        self.read(split(start).1, &mut settled)?;
         for _ in 0..ATTEMPTS {
-            self.read(address, again)?;
-            if again == into {
+            self.read(split(start).1, &mut again)?;
+            unsettled.retain(|word| settled[word.clone()] != again[word.clone()]);
+            unsettled
+                .iter()
+                .for_each(|word| settled[word.clone()].copy_from_slice(&again[word.clone()]));
+            if unsettled.is_empty() {
                 break;
             }
-            into.copy_from_slice(again);
         }
+        let bytes = words.iter().flat_map(|word| &settled[place(word)]);
+        into.iter_mut().zip(bytes).for_each(|(into, byte)| *into = *byte);
         Ok(())
     }
 
@@ -140,10 +153,15 @@ fn whole(copied: io::Result<usize>, len: usize) -> Result<()> {
 
 impl AddressSpace for Memory {
     fn read(&self, extents: &[Extent], mut into: &mut [u8]) -> Result<()> {
-        for extent in extents {
-            let part = into.split_off_mut(..extent.len).ok_or(EINVAL)?;
-            self.access(extent.address, |memory, address| match part.len() {
-                ..=WORD => memory.read_untorn(address, part),
+        // libmlx5 packs doorbell records into pages, and a page costs little more than a word.
+        let are_neighbours = |first: &Extent, next: &Extent| {
+            first.len.max(next.len) <= WORD && first.address / PAGE == next.address / PAGE
+        };
+        for run in extents.chunk_by(are_neighbours) {
+            let len = run.iter().map(|extent| extent.len).sum();
+            let part = into.split_off_mut(..len).ok_or(EINVAL)?;
+            self.access(run[0].address, |memory, address| match run[0].len {
+                ..=WORD => memory.read_untorn(run, part),
                 _ => memory.read(address, part),
             })?;
         }
@@ -233,6 +251,18 @@ mod tests {
             let unmapped = Extent { address: 8, len: 8 };
             assert_eq!(own(process).write_in_order(&[unmapped], &[0; 8]), Err(EFAULT));
         }
+    }
+
+    #[test]
+    fn small_extents_are_read_in_the_order_given_wherever_they_lie() {
+        let words: Vec<_> = (0..2000).map(AtomicU64::new).collect();
+        let wanted = [(7, 8), (3, 4), (3, 2), (9, 16), (1999, 8), (600, 1), (0, 8)];
+        let extents = wanted.map(|(word, len)| extent(&words, word * 8, len));
+        let bytes = |(word, len)| (word as u64..).flat_map(u64::to_ne_bytes).take(len);
+        let expected: Vec<_> = wanted.into_iter().flat_map(bytes).collect();
+        let mut found = vec![0xff; expected.len()];
+        own(None).read(&extents, &mut found).unwrap();
+        assert_eq!(found, expected);
     }
 
     #[test]

@@ -21,6 +21,7 @@ mod filter;
 mod identity;
 mod ip;
 mod machine;
+mod mappings;
 mod memory;
 mod network;
 mod node;

@@ -36,6 +36,17 @@ pub(super) fn user_id() -> u32 {
     unsafe { libc::geteuid() }
 }
 
+/// The effective user of the process that connected, or listened at, a Unix socket's other end.
+pub(super) fn peer_user_id(socket: BorrowedFd<'_>) -> io::Result<u32> {
+    let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
+    let (value, mut len) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
+    // SAFETY: `peer` is as large as `len` says, and any bytes are valid for it.
+    checked(unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut len)
+    })?;
+    Ok(peer.uid)
+}
+
 /// A sparse file in memory that nobody can resize.
 pub(super) fn fixed_size_memory_file(len: u64) -> io::Result<File> {
     let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
@@ -182,6 +193,20 @@ pub(super) fn write_process(pid: pid_t, address: u64, parts: &[IoSlice<'_>]) -> 
     // SAFETY: an `IoSlice` is guaranteed to be an `iovec`, and the kernel only reads what they
     // borrow. Callers name a process that asked for the write.
     unsafe { libc::process_vm_writev(pid, local, count, &remote, 1, 0) }.max(0) as usize
+}
+
+/// The end of the mapping at `address`, if that can be read, and written too if that is asked.
+/// `maps` is a process's `/proc/PID/maps`.
+pub(super) fn end_of_mapping(maps: &File, address: u64, writable: bool) -> io::Result<u64> {
+    /// Linux's `fs.h`, where `struct procmap_query` starts with its size, the rights that are
+    /// wanted, the address, and the mapping's start and end.
+    const PROCMAP_QUERY: u32 = 0xc068_6611;
+    let mut query = [0_u64; 13];
+    let size = size_of_val(&query) as u64;
+    query[..3].copy_from_slice(&[size, 1 | u64::from(writable) << 1, address]);
+    // SAFETY: `query` is as large as it says, and the pointers in it are null.
+    checked(unsafe { libc::ioctl(maps.as_raw_fd(), PROCMAP_QUERY as _, &raw mut query) })?;
+    Ok(query[4])
 }
 
 /// What `stat` writes for a character device that everybody may use.

@@ -1,12 +1,12 @@
 //! A real program's thread, paused in a system call and reached through `/proc`.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader};
 use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::caller::{FileId, MemoryFile, Program};
 use super::errno::{EBADF, EFAULT, EMFILE, Result, require};
+use super::mappings;
 use super::seccomp::{Call, Listener};
 use super::tracer::Tracer;
 
@@ -84,21 +84,7 @@ impl Program for Paused<'_> {
     }
 
     fn check_mapped(&self, range: Range<u64>, writable: bool) -> Result<()> {
-        let wanted = if writable { "rw" } else { "r" };
-        let mut next = range.start;
-        // Linux maps downwards and lists upwards, so new memory is near the start of a long list.
-        for line in BufReader::new(File::open(self.proc_path("maps"))?).split(b'\n') {
-            let line = line?;
-            let line = String::from_utf8_lossy(&line);
-            let Some((mapping, permissions)) = parse_mapping(&line) else { continue };
-            if mapping.contains(&next) && permissions.starts_with(wanted) {
-                next = mapping.end;
-            }
-            if mapping.end >= range.end {
-                break;
-            }
-        }
-        require(next >= range.end, EFAULT)
+        require(mappings::allow(File::open(self.proc_path("maps"))?, range, writable)?, EFAULT)
     }
 
     fn process(&self) -> Result<u32> {
@@ -115,12 +101,6 @@ impl Program for Paused<'_> {
         let limit = value_after(&limits, "Max locked memory").and_then(|soft| soft.parse().ok());
         Ok(limit.filter(|_| !exempt))
     }
-}
-
-fn parse_mapping(line: &str) -> Option<(Range<u64>, &str)> {
-    let (range, permissions) = line.split_once(' ')?;
-    let (start, end) = range.split_once('-')?;
-    Some((u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?, permissions))
 }
 
 fn value_after<'a>(text: &'a str, label: &str) -> Option<&'a str> {

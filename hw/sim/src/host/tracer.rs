@@ -1,7 +1,7 @@
 //! What it takes a debugger's rights to do to a program.
 //!
 //! Under Yama only a program's ancestors have those rights. The process that runs a shared network
-//! is not one, so it asks the `bluebell sim` that is.
+//! is not one, so there it asks the `bluebell sim` that is.
 
 use std::fmt::Debug;
 use std::fs::{File, OpenOptions};

@@ -12,6 +12,7 @@ mod server;
 
 use std::io;
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
 use std::time::Duration;
@@ -66,6 +67,5 @@ fn address(name: &str) -> io::Result<SocketAddr> {
 
 /// An abstract socket has no permissions, so each side checks who the other is.
 fn is_same_user(socket: &UnixStream) -> bool {
-    let peer = rustix::net::sockopt::socket_peercred(socket);
-    peer.is_ok_and(|peer| peer.uid.as_raw() == os::user_id())
+    os::peer_user_id(socket.as_fd()).is_ok_and(|user| user == os::user_id())
 }

@@ -23,7 +23,7 @@ enum Errand {
 /// The bytes that were read, if any, or an errno.
 type Outcome = std::result::Result<Vec<u8>, i32>;
 
-/// The server's end.
+/// The server's end. It tries to read and write for itself first, which is several times faster.
 #[derive(Debug)]
 pub(super) struct Relay(pub Mutex<UnixStream>);
 
@@ -42,11 +42,15 @@ impl Relay {
 
 impl Tracer for Relay {
     fn read(&self, thread: pid_t, address: u64, len: usize) -> Vec<u8> {
-        self.send(&Errand::Read { thread, address, len }).unwrap_or_default().0
+        let relayed = || self.send(&Errand::Read { thread, address, len }).unwrap_or_default().0;
+        Some(Ancestor.read(thread, address, len))
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(relayed)
     }
 
     fn write(&self, thread: pid_t, address: u64, bytes: &[u8]) -> bool {
-        self.send(&Errand::Write { thread, address, bytes: bytes.into() }).is_ok()
+        Ancestor.write(thread, address, bytes)
+            || self.send(&Errand::Write { thread, address, bytes: bytes.into() }).is_ok()
     }
 
     fn open_memory(&self, thread: pid_t) -> Result<File> {
@@ -84,5 +88,28 @@ pub(super) fn run_errands(socket: &UnixStream) {
         if channel::send(socket, &outcome, fd.as_ref().map(AsFd::as_fd).as_slice()).is_err() {
             return;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU64, Ordering};
+    use std::{process, thread};
+
+    use super::*;
+
+    /// Without Yama, no other test needs to.
+    #[test]
+    fn a_member_reads_and_writes_for_the_server() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let member = thread::spawn(move || run_errands(&theirs));
+        let (relay, word) = (Relay(ours.into()), AtomicU64::new(0));
+        let (thread, address) = (process::id() as pid_t, word.as_ptr().expose_provenance() as u64);
+        relay.send(&Errand::Write { thread, address, bytes: vec![7; 8] }).unwrap();
+        assert_eq!(word.load(Ordering::SeqCst).to_ne_bytes(), [7; 8]);
+        assert_eq!(relay.send(&Errand::Read { thread, address, len: 3 }).unwrap().0, [7; 3]);
+        assert!(!relay.write(thread, 8, &[7]) && relay.read(thread, 8, 1).is_empty());
+        drop(relay);
+        member.join().unwrap();
     }
 }

@@ -18,6 +18,9 @@ jobs:
       options: --privileged --init --ulimit memlock=-1
     steps:
       - uses: actions/checkout@v4
+        with:
+          # The `release` row builds a release from the history.
+          fetch-depth: 0
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       # Without micromamba the rows for rdma-core 65 and aarch64 are reported as not run.
       - uses: mamba-org/setup-micromamba@v2

@@ -4,6 +4,7 @@ mod ahead;
 mod hardware;
 mod libmlx5;
 mod no_std;
+mod release;
 mod soft_roce;
 mod structure;
 mod table;
@@ -67,6 +68,7 @@ fn rows() -> Result<Vec<Row>> {
         Row::new("demo", |bench| crate::demo::test(&bench.artifacts.examples)),
         Row::new("independent simulator", |_| structure::simulator_is_independent()),
         Row::new("api", |_| crate::api::check()),
+        Row::new("release", release::check),
         Row::new("packages and licences", |_| crate::package::check_contents()),
         Row::new("layout", |_| layout::run(layout::Args { quiet: true, ..Default::default() })),
         Row::new("layout, rdma-core 65", |_| {

@@ -9,6 +9,7 @@ mod disassembly;
 mod fuzz;
 mod hw_test;
 mod install;
+mod layers;
 mod layout;
 mod memcheck;
 mod package;
@@ -37,6 +38,8 @@ enum Task {
     Layout(layout::Args),
     /// Check the public API against its record
     Api(api::Args),
+    /// Check that no import in the library runs upwards
+    Layers,
     /// Run the suite, a scenario or a command on Soft-RoCE, in QEMU guests
     Rxe(rxe::Args),
     /// Measure CPU cost beside libmlx5, UCX and a minimal C poster
@@ -75,6 +78,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::HwTest(args) => hw_test::run(args)?,
         Task::Layout(args) => layout::run(args)?,
         Task::Api(args) => api::run(args)?,
+        Task::Layers => layers::check()?,
         Task::Bench(args) => bench::run(args)?,
         Task::Differential(args) => bench::differential::run(args)?,
         Task::Barriers(args) => disassembly::run(args)?,

@@ -9,6 +9,7 @@
 //! This crate is a part of `bluebell`, and any release may change its API. Tests use `bluebell::sim`.
 
 mod attributes;
+mod bus;
 mod config;
 mod context;
 pub mod description;

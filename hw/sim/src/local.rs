@@ -3,14 +3,15 @@
 
 use std::ptr::with_exposed_provenance;
 use std::slice;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use crate::bus::Bus;
 use crate::{AddressSpace, Errno, Extent};
 
 /// This process's memory, reached through raw pointers.
 ///
-/// The program polls this memory while the card writes it, so every access is atomic: whole
-/// aligned words where possible, as on PCIe, and in ascending order.
+/// The program polls this memory while the card writes it, so the card reaches it as DMA would:
+/// unseen by the compiler, by whole aligned words where possible, and in ascending order.
 #[derive(Debug)]
 pub struct LocalSpace(());
 
@@ -50,7 +51,7 @@ impl AddressSpace for Local {
             let (tail_bytes, rest) = rest.split_at_mut(tail.len());
             load_bytes(head, head_bytes);
             for (word, bytes) in words.iter().zip(word_bytes.as_chunks_mut().0) {
-                *bytes = word.load(Ordering::Acquire).to_ne_bytes();
+                *bytes = word.bus_read().to_ne_bytes();
             }
             load_bytes(tail, tail_bytes);
             into = rest;
@@ -66,7 +67,7 @@ impl AddressSpace for Local {
             let (tail_bytes, rest) = rest.split_at(tail.len());
             store_bytes(head, head_bytes);
             for (word, bytes) in words.iter().zip(word_bytes.as_chunks().0) {
-                word.store(u64::from_ne_bytes(*bytes), Ordering::Release);
+                word.bus_write(u64::from_ne_bytes(*bytes));
             }
             store_bytes(tail, tail_bytes);
             from = rest;
@@ -87,11 +88,11 @@ impl AddressSpace for Local {
 fn load_bytes(cells: &[AtomicU8], into: &mut [u8]) {
     // SAFETY: four `AtomicU8`s have the layout of an `AtomicU32`, and any bytes are valid for both.
     match unsafe { cells.align_to::<AtomicU32>() } {
-        ([], [word], []) => into.copy_from_slice(&word.load(Ordering::Acquire).to_ne_bytes()),
-        _ => cells.iter().zip(into).for_each(|(cell, byte)| *byte = cell.load(Ordering::Acquire)),
+        ([], [word], []) => into.copy_from_slice(&word.bus_read().to_ne_bytes()),
+        _ => cells.iter().zip(into).for_each(|(cell, byte)| *byte = cell.bus_read()),
     }
 }
 
 fn store_bytes(cells: &[AtomicU8], from: &[u8]) {
-    cells.iter().zip(from).for_each(|(cell, byte)| cell.store(*byte, Ordering::Release));
+    cells.iter().zip(from).for_each(|(cell, byte)| cell.bus_write(*byte));
 }

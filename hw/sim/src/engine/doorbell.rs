@@ -7,13 +7,14 @@
 //! record covers.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::AtomicU64;
 
 use super::checker::Alternation;
 use super::requester::Work;
 use super::sweep::Sweep;
 use super::wqe::{self, BLOCK, Wqe};
 use super::{Engine, Owner, QpId, be};
+use crate::bus::{self, Bus};
 use crate::{Errno, Extent, FIRST_REGISTER, Mistake, QpState, REGISTER_HALF, UarPage};
 
 /// The word of a page that arms completion queues (rdma-core doorbell.h, `MLX5_CQ_DOORBELL`).
@@ -48,8 +49,8 @@ impl Taken {
         let mut taken = Self { words: [[0; 8]; HALF_WORDS], written: 0 };
         for (at, word) in half.iter().enumerate() {
             let mark = if at == 0 { 0 } else { UNWRITTEN };
-            if word.load(Ordering::Acquire) != mark {
-                taken.words[at] = word.swap(mark, Ordering::AcqRel).to_ne_bytes();
+            if word.bus_read() != mark {
+                taken.words[at] = bus::swap(word, mark).to_ne_bytes();
                 taken.written |= 1 << at;
             }
         }
@@ -112,8 +113,8 @@ impl Engine {
             let Some(Uar { page, cqs, .. }) = self.uars.get(uar) else { continue };
             if !cqs.queues().is_empty() {
                 let register = &page.words()[ARM_WORD];
-                let is_rung = register.load(Ordering::Acquire) != 0;
-                let doorbell = is_rung.then(|| u64::from_be(register.swap(0, Ordering::AcqRel)));
+                let is_rung = register.bus_read() != 0;
+                let doorbell = is_rung.then(|| u64::from_be(bus::swap(register, 0)));
                 // Its second half is the queue's number.
                 busy |= self.arm(uar, doorbell.map(|doorbell| doorbell as u32), now);
             }
@@ -132,7 +133,7 @@ impl Engine {
         let mut any = false;
         let words = &uar.page.words()[FIRST_REGISTER / 8..];
         for half in 0..2 * REGISTERS {
-            if words[half * HALF_WORDS].load(Ordering::Acquire) != 0 {
+            if words[half * HALF_WORDS].bus_read() != 0 {
                 (any, uar.rung[half / 2]) = (true, true);
             }
         }
@@ -149,8 +150,7 @@ impl Engine {
         let uar = &self.uars[number];
         let rung = (0..REGISTERS).filter(|register| uar.rung[*register]);
         let halves = rung.flat_map(|register| halves(&*uar.page, register));
-        if halves.flat_map(|half| &half[1..]).any(|word| word.load(Ordering::Acquire) != UNWRITTEN)
-        {
+        if halves.flat_map(|half| &half[1..]).any(|word| word.bus_read() != UNWRITTEN) {
             self.take_registers(number);
         }
     }

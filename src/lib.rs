@@ -65,7 +65,6 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
-pub mod bulk;
 pub mod connect;
 pub mod layout;
 pub mod mailbox;
@@ -75,7 +74,7 @@ pub mod sim;
 pub mod snapshot;
 pub mod stats;
 
-mod deadline;
+mod backend;
 mod device;
 #[cfg(test)]
 mod fixtures;
@@ -85,19 +84,20 @@ mod memory;
 mod os;
 mod provider;
 mod queue;
-mod raw;
+mod transport;
 mod types;
+mod work;
 mod worker;
 
-pub use deadline::Deadline;
+pub use backend::Doorbell;
 pub use device::{Device, DeviceOptions, route};
 pub use memory::{Buffer, Buffers, Domain, MemoryOptions, Pool, Region, RemoteSpan, Span};
-pub use queue::{
-    Batch, Completion, CompletionQueue, Doorbell, Inline, QueueLimits, QueueOptions, QueuePair,
-    QueueStats, Received, SharedReceiveQueue, Source, Target, Ticket, op,
-};
+pub use queue::Batch;
+pub use transport::bulk;
+pub use transport::rc::{CompletionQueue, QueueOptions, QueuePair, SharedReceiveQueue};
 pub use types::{
     Access, Cause, Clock, DataPath, DeviceInfo, Error, Failure, Gid, GidEntry, GidType, Instant,
     LinkLayer, Mtu, Placement, PortInfo, PortState, PostError, Rejected,
 };
-pub use worker::{Event, Worker};
+pub use work::{Completion, Inline, QueueLimits, QueueStats, Received, Source, Target, Ticket, op};
+pub use worker::{Any, Deadline, Event, Waitable, Worker};

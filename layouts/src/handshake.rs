@@ -128,7 +128,7 @@ layout! {
         pub terms_len: u16,
         /// The length of the greeting, or of the reason for a refusal.
         pub text_len: u16,
-        /// Zero.
+        /// The sender's [capabilities](Self::capabilities), then two bytes of zero.
         pub reserved: [u8; 6],
     }
 
@@ -169,6 +169,22 @@ layout! {
         pub ready: Ready,
         /// Fills the last 128-byte line.
         pub reserved: [u8; 40],
+    }
+}
+
+impl Introduction {
+    /// The wire features beyond version 1 that the sender offers, one to a bit. Version 1 writes zero
+    /// here, and ignores what it reads.
+    pub fn capabilities(&self) -> u32 {
+        let [bits @ .., _, _] = self.reserved;
+        u32::from_le_bytes(bits)
+    }
+
+    /// The same introduction, offering these [capabilities](Self::capabilities).
+    #[must_use]
+    pub fn offering(mut self, capabilities: u32) -> Self {
+        self.reserved[..4].copy_from_slice(&capabilities.to_le_bytes());
+        self
     }
 }
 

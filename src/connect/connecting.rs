@@ -5,9 +5,11 @@
 //! go only to a peer that holds the pre-shared key now, and not to one that replays an offer.
 
 use super::message::{Transcript, abridged, printable};
-use super::{ConnectError, Disconnected, Endpoint, Link};
+use super::{ConnectError, Disconnected, Endpoint, Link, LinkedQueue};
 use crate::Instant;
-use crate::os::descriptor;
+use crate::queue::Wakers;
+use crate::worker::{Attempt, Lease, Polled, Source, Status, Waitable, WorkerState};
+use alloc::rc::Rc;
 use alloc::string::ToString;
 use bluebell_layouts::Layout;
 use bluebell_layouts::handshake::{ControlKey, Ready, TAG_LEN, refusal};
@@ -24,10 +26,14 @@ use zerocopy::{FromBytes, IntoBytes};
 #[must_use = "the connection is not made until this has been polled to its end"]
 pub struct Connecting<'w, E: Endpoint<'w>> {
     /// `None` once the handshake has ended.
-    state: Option<(Link<'w>, Preparation<'w, E>)>,
+    state: Option<(LinkedQueue<'w>, Preparation<'w, E>)>,
     transcript: Transcript,
     timeout: Duration,
     deadline: Instant,
+    worker: Rc<WorkerState>,
+    /// For futures that wait once the handshake has ended, which is always ready.
+    no_wakers: Wakers,
+    _lease: Lease<'w>,
 }
 
 /// An error is kept until it has reached the peer.
@@ -36,48 +42,62 @@ type Prepared<'w, E> = (<E as super::Protocol<'w>>::Prepared, <E as super::Proto
 
 impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
     pub(super) fn initiate(
-        mut link: Link<'w>,
+        mut linked: LinkedQueue<'w>,
         preparation: Preparation<'w, E>,
         transcript: Transcript,
         timeout: Duration,
         peer: ControlKey,
     ) -> Result<Self, ConnectError> {
+        let link = &mut linked.link;
         link.control().set_peer(peer);
         match &preparation {
-            Ok((_, keys)) => announce(&mut link, &transcript, refusal::NONE, keys.as_bytes())?,
+            Ok((_, keys)) => announce(link, &transcript, refusal::NONE, keys.as_bytes())?,
             Err(error) => {
-                announce(&mut link, &transcript, refusal::SET_UP, abridged(&error.to_string()))?;
+                announce(link, &transcript, refusal::SET_UP, abridged(&error.to_string()))?;
             }
         }
-        Ok(Self::new(link, preparation, transcript, timeout))
+        Ok(Self::new(linked, preparation, transcript, timeout))
     }
 
     pub(super) fn respond(
-        link: Link<'w>,
+        linked: LinkedQueue<'w>,
         prepared: Prepared<'w, E>,
         transcript: Transcript,
         timeout: Duration,
     ) -> Self {
-        Self::new(link, Ok(prepared), transcript, timeout)
+        Self::new(linked, Ok(prepared), transcript, timeout)
     }
 
     fn new(
-        link: Link<'w>,
+        linked: LinkedQueue<'w>,
         preparation: Preparation<'w, E>,
         transcript: Transcript,
         timeout: Duration,
     ) -> Self {
-        let deadline = link.worker().now() + timeout;
-        Self { state: Some((link, preparation)), transcript, timeout, deadline }.by(deadline)
+        let worker = Rc::clone(linked.link.worker());
+        let (state, deadline) = (Some((linked, preparation)), worker.now() + timeout);
+        let (no_wakers, _lease) = Default::default();
+        Self { state, transcript, timeout, deadline, worker, no_wakers, _lease }.by(deadline)
     }
 
     /// Moves the deadline, for a handshake that began earlier.
     pub(super) fn by(mut self, deadline: Instant) -> Self {
         self.deadline = deadline;
-        if let Some((link, preparation)) = &self.state {
-            link.await_ready(if preparation.is_ok() { deadline } else { Instant::default() });
+        if let Some((linked, preparation)) = &self.state {
+            linked.link.await_ready(if preparation.is_ok() { deadline } else { Instant::default() });
         }
         self
+    }
+
+    /// Has the news of its queue pair mark `owner` until the handshake ends.
+    #[cfg(feature = "std")]
+    pub(super) fn owned_by(self, owner: crate::queue::Entry) -> Self {
+        self.link().inspect(|link| link.readiness().set_owner(Some(owner)));
+        self
+    }
+
+    fn link(&self) -> Option<&Link> {
+        self.state.as_ref().map(|(linked, _)| &linked.link)
     }
 
     /// This end's error at once, for a caller that has no need to tell the peer.
@@ -90,7 +110,14 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
 
     /// Gives the connection once it is up. This never waits.
     pub fn poll(&mut self) -> Result<Option<E>, ConnectError> {
-        let (link, preparation) = self.state.take().ok_or(ConnectError::Ended)?;
+        self.worker.progress(self.worker.now(), Polled::NOTHING);
+        self.advance()
+    }
+
+    /// As [`poll`](Self::poll), for a caller that drives the worker itself.
+    pub(super) fn advance(&mut self) -> Result<Option<E>, ConnectError> {
+        let (linked, preparation) = self.state.take().ok_or(ConnectError::Ended)?;
+        let link = &linked.link;
         let is_late = link.worker().now() >= self.deadline;
         let (health, is_delivered) = (link.check(), link.is_ready_delivered());
         let theirs = link.control().ready().filter(|ready| {
@@ -98,7 +125,7 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
         });
         match (preparation, theirs) {
             (Err(error), _) if is_delivered || is_late || health.is_err() => Err(error),
-            (Ok(prepared), Some(theirs)) => self.establish(link, prepared, &theirs).map(Some),
+            (Ok(prepared), Some(theirs)) => self.establish(linked, prepared, &theirs).map(Some),
             (preparation, _) => {
                 health.map_err(ConnectError::Path)?;
                 if is_late {
@@ -106,42 +133,39 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
                                    `bluebell doctor`, and that the peer polls";
                     return Err(ConnectError::TimedOut { awaited, after: self.timeout });
                 }
-                self.state = Some((link, preparation));
+                self.state = Some((linked, preparation));
                 Ok(None)
             }
         }
     }
 
-    /// Waits for the connection, within the options' timeout. The worker's timers run meanwhile.
+    /// Waits for the connection, within the options' timeout. The worker is driven meanwhile.
     pub fn wait(mut self) -> Result<E, ConnectError> {
         // A peer that is waiting too answers within a round trip.
         const SPINS: u32 = 256;
-        let mut turns = 0;
-        loop {
-            if let Some(endpoint) = self.poll()? {
-                return Ok(endpoint);
+        let (worker, mut turns) = (Rc::clone(&self.worker), 0);
+        let attempt = || {
+            turns = SPINS.min(turns + 1);
+            match self.advance().transpose() {
+                Some(outcome) => Attempt::Done(outcome),
+                None if turns < SPINS => Attempt::Spin,
+                None => Attempt::BlockedOnPeer,
             }
-            if let Some((link, _)) = &self.state {
-                link.worker().relax();
-            }
-            if turns < SPINS {
-                turns += 1;
-            } else {
-                descriptor::wait(&mut [], Duration::from_micros(200));
-            }
-        }
+        };
+        // The handshake has a deadline of its own.
+        worker.wait(Instant::MAX, attempt).unwrap_or(Err(ConnectError::Ended))
     }
 
     /// Ends as another handshake did, whose `transcript` and peer's `ready` record these are.
     #[cfg(test)]
     pub(super) fn end_with(self, transcript: Transcript, ready: &[u8]) -> Result<E, ConnectError> {
-        self.state.iter().for_each(|(link, _)| link.control().place_ready(ready));
+        self.link().inspect(|link| link.control().place_ready(ready));
         Ok(Self { transcript, ..self }.poll()?.expect("the ready record's tag was not accepted"))
     }
 
     fn establish(
         &self,
-        mut link: Link<'w>,
+        mut linked: LinkedQueue<'w>,
         (prepared, ours): Prepared<'w, E>,
         theirs: &Ready,
     ) -> Result<E, ConnectError> {
@@ -151,6 +175,7 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
         }
         let keys = E::Keys::read_from_bytes(body)
             .map_err(|_| ConnectError::malformed("the peer's keys have the wrong length"))?;
+        let link = &mut linked.link;
         if !link.is_initiator() {
             link.check().map_err(|end| match end {
                 Disconnected::PeerAborted => ConnectError::PeerSetUp {
@@ -159,22 +184,38 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
                 end => ConnectError::Path(end),
             })?;
             link.control().set_peer(theirs.control);
-            announce(&mut link, &self.transcript, refusal::NONE, ours.as_bytes())?;
+            announce(link, &self.transcript, refusal::NONE, ours.as_bytes())?;
         }
-        link.start_keepalives();
-        E::establish(link, prepared, &keys)
+        link.end_handshake();
+        E::establish(linked, prepared, &keys)
+    }
+}
+
+impl<'w, E: Endpoint<'w>> Waitable for Connecting<'w, E> {}
+
+impl<'w, E: Endpoint<'w>> Source for Connecting<'w, E> {
+    fn status(&self) -> Status {
+        Status::of(self.link().is_none_or(Link::can_handshake_go_on), false)
+    }
+
+    fn wakers(&self) -> &Wakers {
+        self.link().map_or(&self.no_wakers, |link| &link.readiness().wakers)
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        core::slice::from_ref(&self.worker)
     }
 }
 
 impl<'w, E: Endpoint<'w>> fmt::Debug for Connecting<'w, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let peer = self.state.as_ref().map(|(link, _)| link.peer());
+        let peer = self.link().map(Link::peer);
         f.debug_struct("Connecting").field("peer", &peer).finish_non_exhaustive()
     }
 }
 
 fn announce(
-    link: &mut Link<'_>,
+    link: &mut Link,
     transcript: &Transcript,
     refusal: u8,
     body: &[u8],

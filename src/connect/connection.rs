@@ -1,7 +1,10 @@
 //! The endpoint that is just a queue pair.
 
-use super::{ConnectError, Disconnected, Endpoint, Kind, Link, Protocol};
+use super::{ConnectError, Disconnected, Endpoint, Kind, Link, LinkedQueue, Protocol};
+use crate::queue::Wakers;
+use crate::worker::{Source, Status, Waitable, WorkerState};
 use crate::{Completion, QueueOptions, QueuePair, Received};
+use alloc::rc::Rc;
 use core::ops::{Deref, DerefMut};
 
 /// A [`QueuePair`] with a handshake, keepalives and a graceful close. It is an [`Endpoint`].
@@ -9,7 +12,9 @@ use core::ops::{Deref, DerefMut};
 /// Its messages are the SENDs and the WRITEs with an immediate. Post nothing after closing it.
 #[derive(Debug)]
 pub struct Connection<'w> {
-    link: Link<'w>,
+    /// Before `queue`, so that it can still say farewell.
+    link: Link,
+    queue: QueuePair<'w>,
     received: u64,
     /// A receive that `try_recv` found failed, kept for `poll_recv`.
     failed: Option<Received>,
@@ -30,25 +35,51 @@ impl Connection<'_> {
                     // Some may have been taken through the queue pair's own method.
                     self.received = self.stats().received;
                 }
-                self.link.idle(self.received).map(|()| None)
+                self.link.check_input(self.received).map(|()| None)
             }
         }
     }
 
-    /// [`QueuePair::poll_recv`], which also keeps the worker's timers running.
+    /// [`QueuePair::poll_recv`], which also drives the worker.
     #[inline]
     pub fn poll_recv(&mut self) -> Option<Received> {
         self.link.tick();
-        let received = self.failed.take().or_else(|| self.link.queue.poll_recv())?;
-        self.received += u64::from(received.result().is_ok());
-        Some(received)
+        let received = self.failed.take().or_else(|| self.queue.queues().poll_recv());
+        match &received {
+            Some(received) => self.received += u64::from(received.result().is_ok()),
+            None => self.link.progress(),
+        }
+        received
     }
 
-    /// [`QueuePair::poll_send`], which also keeps the worker's timers running.
+    /// [`QueuePair::poll_send`], which also drives the worker.
     #[inline]
     pub fn poll_send(&mut self) -> Option<Completion> {
         self.link.tick();
-        self.link.queue.poll_send()
+        let completion = self.queue.queues().poll_send();
+        if completion.is_none() {
+            self.link.progress();
+        }
+        completion
+    }
+}
+
+impl Waitable for Connection<'_> {}
+
+impl Source for Connection<'_> {
+    fn status(&self) -> Status {
+        let queues = self.queue.queues();
+        let has_completions = queues.receive.has_backlog() || queues.send.has_backlog();
+        let has_ended = !self.link.is_quiet() && self.link.check_input(self.stats().received).is_err();
+        Status::of(has_completions || has_ended, false)
+    }
+
+    fn wakers(&self) -> &Wakers {
+        &self.queue.queues().readiness.wakers
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        core::slice::from_ref(self.link.worker())
     }
 }
 
@@ -57,14 +88,14 @@ impl<'w> Deref for Connection<'w> {
 
     #[inline(always)]
     fn deref(&self) -> &QueuePair<'w> {
-        &self.link.queue
+        &self.queue
     }
 }
 
 impl DerefMut for Connection<'_> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Self::Target {
-        &mut self.link.queue
+        &mut self.queue
     }
 }
 
@@ -92,23 +123,24 @@ impl<'w> Protocol<'w> for Connection<'w> {
         base
     }
 
-    fn prepare(_: &mut Link<'w>, _: &(), _: &()) -> Result<((), ()), ConnectError> {
+    fn prepare(_: &Link, _: &(), _: &()) -> Result<((), ()), ConnectError> {
         Ok(((), ()))
     }
 
-    fn establish(link: Link<'w>, _: (), _: &()) -> Result<Self, ConnectError> {
-        Ok(Self { link, received: 0, failed: None })
+    fn establish(linked: LinkedQueue<'w>, _: (), _: &()) -> Result<Self, ConnectError> {
+        let LinkedQueue { link, queue } = linked;
+        Ok(Self { link, queue, received: 0, failed: None })
     }
 
-    fn link(&self) -> &Link<'w> {
+    fn link(&self) -> &Link {
         &self.link
     }
 
-    fn link_mut(&mut self) -> &mut Link<'w> {
+    fn link_mut(&mut self) -> &mut Link {
         &mut self.link
     }
 
-    fn finish_sending(&mut self) -> Result<Option<u64>, Disconnected> {
-        Ok(Some(self.stats().two_sided))
+    fn finish_sending(&mut self) -> u64 {
+        self.stats().two_sided
     }
 }

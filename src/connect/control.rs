@@ -3,8 +3,11 @@
 //! It is written by plain WRITEs on the connection's own queue pair. They use up no receive, so the
 //! protocol above never sees them, and they stay in order with its messages.
 
-use crate::queue::Core;
-use crate::{Access, Domain, Error, PostError, Region, RemoteSpan, Ticket};
+use crate::memory::Word;
+use crate::queue::WorkQueues;
+use crate::worker::Ticker;
+use crate::{Access, Domain, Error, PostError, Region, RemoteSpan, Ticket, op};
+use alloc::rc::Rc;
 use bluebell_layouts::Layout;
 use bluebell_layouts::handshake::{ControlKey, ControlPage, Farewell, Ready};
 use bluebell_mlx5::barrier;
@@ -20,15 +23,17 @@ const READY: usize = offset_of!(ControlPage, ready);
 
 pub(super) struct Control {
     /// The page that the peer writes, and after it the copy that this end sends from.
-    region: Region,
+    region: Rc<Region>,
+    beat: Word,
     peer: Cell<Option<RemoteSpan>>,
     beats_sent: Cell<u64>,
 }
 
 impl Control {
     pub(super) fn new(domain: &Domain) -> Result<Self, Error> {
-        let region = domain.region(2 * PAGE, Access::REMOTE_WRITE)?;
-        Ok(Self { region, peer: Cell::new(None), beats_sent: Cell::new(0) })
+        let region = Rc::new(domain.region(2 * PAGE, Access::REMOTE_WRITE)?);
+        let beat = Word::new(&region, BEAT).expect("the beat lies in the page");
+        Ok(Self { region, beat, peer: Cell::new(None), beats_sent: Cell::new(0) })
     }
 
     pub(super) fn key(&self) -> ControlKey {
@@ -41,7 +46,12 @@ impl Control {
     }
 
     pub(super) fn beat(&self) -> u64 {
-        self.read(BEAT)
+        self.beat.load(Relaxed) & !Ticker::NUDGE
+    }
+
+    /// The word in which the peer's beats land.
+    pub(super) fn pulse(&self) -> Word {
+        self.beat.clone()
     }
 
     /// Whether a farewell has begun to land.
@@ -70,21 +80,21 @@ impl Control {
         self.region.write(READY, ready).unwrap();
     }
 
-    pub(super) fn send_beat(&self, core: &Core) -> Result<Ticket, PostError> {
+    pub(super) fn send_beat(&self, queues: &WorkQueues) -> Result<Ticket, PostError> {
         self.beats_sent.set(self.beats_sent.get() + 1);
-        self.send(core, BEAT, &self.beats_sent.get())
+        self.send(queues, BEAT, &self.beats_sent.get())
     }
 
     pub(super) fn send_farewell(
         &self,
-        core: &Core,
+        queues: &WorkQueues,
         farewell: &Farewell,
     ) -> Result<Ticket, PostError> {
-        self.send(core, FAREWELL, farewell)
+        self.send(queues, FAREWELL, farewell)
     }
 
-    pub(super) fn send_ready(&self, core: &Core, ready: &Ready) -> Result<Ticket, PostError> {
-        self.send(core, READY, ready)
+    pub(super) fn send_ready(&self, queues: &WorkQueues, ready: &Ready) -> Result<Ticket, PostError> {
+        self.send(queues, READY, ready)
     }
 
     fn read<T: Layout>(&self, offset: usize) -> T {
@@ -96,10 +106,10 @@ impl Control {
 
     /// An earlier WRITE that is still reading the same bytes may go out torn. That is harmless: a
     /// beat only has to change, and a torn farewell is ignored until this one replaces it.
-    fn send<T: Layout>(&self, core: &Core, offset: usize, value: &T) -> Result<Ticket, PostError> {
+    fn send<T: Layout>(&self, queues: &WorkQueues, offset: usize, value: &T) -> Result<Ticket, PostError> {
         let peer = self.peer.get().ok_or(PostError::NotConnected)?;
         self.region.write(PAGE + offset, value.bytes())?;
         let source = self.region.span().slice(PAGE + offset, size_of::<T>())?;
-        core.post_control(source, peer.slice(offset, size_of::<T>())?)
+        queues.send.post_control(op::write(source, peer.slice(offset, size_of::<T>())?))
     }
 }

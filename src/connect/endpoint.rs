@@ -1,7 +1,9 @@
 //! What every kind of connection can do.
 
 use super::{Disconnected, Peer, Protocol};
+use crate::worker::Attempt;
 use crate::{Deadline, Domain};
+use alloc::rc::Rc;
 #[cfg(feature = "std")]
 use {
     super::{ConnectError, ConnectOptions},
@@ -28,7 +30,7 @@ pub trait Endpoint<'w>: Protocol<'w, Settings = <Self as Endpoint<'w>>::Options>
     }
 
     /// Connects to a [`Listener`](super::Listener), at the first of a name's addresses to answer.
-    /// Each has 250 ms before the next is called as well. The worker's timers run meanwhile.
+    /// Each has 250 ms before the next is called as well. The worker is driven meanwhile.
     /// [`Dialer`](super::Dialer) connects without waiting.
     ///
     /// # Errors
@@ -55,29 +57,24 @@ pub trait Endpoint<'w>: Protocol<'w, Settings = <Self as Endpoint<'w>>::Options>
     /// then leaves or is lost, this succeeds without having delivered what was still on its way. If
     /// the time runs out, the connection is aborted.
     fn close(&mut self, deadline: impl Into<Deadline>) -> Result<(), Disconnected> {
-        let worker = self.link().worker();
-        let deadline = deadline.into().on(worker);
-        while !self.poll_close()? {
-            if worker.now() >= deadline {
-                self.link_mut().end(Disconnected::CloseTimedOut);
-                return Err(Disconnected::CloseTimedOut);
-            }
-            worker.relax();
-        }
-        Ok(())
+        let worker = Rc::clone(self.link().worker());
+        let (deadline, sent) = (deadline.into().on(&worker), self.finish_sending());
+        let attempt = || match self.link().poll_close(sent) {
+            Ok(false) => Attempt::Blocked,
+            outcome => Attempt::Done(outcome.map(drop)),
+        };
+        worker.wait(deadline, attempt).unwrap_or_else(|| {
+            self.link_mut().end(Disconnected::CloseTimedOut);
+            Err(Disconnected::CloseTimedOut)
+        })
     }
 
-    /// [`close`](Self::close) without waiting. Call it until it says `true`.
+    /// [`close`](Self::close) without waiting. The worker carries it on, and names the connection
+    /// when it is over; call this until it says `true`.
     fn poll_close(&mut self) -> Result<bool, Disconnected> {
-        if self.link().is_closed() {
-            return Ok(true);
-        }
-        let progress = match self.finish_sending() {
-            Ok(Some(sent)) => self.link_mut().poll_close(sent),
-            Ok(None) => self.link_mut().check().map(|()| false),
-            Err(end) => Err(end),
-        };
-        if progress == Err(Disconnected::Closed) { Ok(true) } else { progress }
+        let sent = self.finish_sending();
+        self.link_mut().progress();
+        self.link().poll_close(sent)
     }
 
     /// Stops the connection now. Work in flight ends with an error and gives back its buffers.
@@ -89,7 +86,8 @@ pub trait Endpoint<'w>: Protocol<'w, Settings = <Self as Endpoint<'w>>::Options>
 
     /// `Ok` while the peer is there, as far as this end knows, and otherwise why it is not.
     fn status(&mut self) -> Result<(), Disconnected> {
-        self.link_mut().check()
+        self.link_mut().progress();
+        self.link().check()
     }
 
     /// A random number that is the same at both ends, and new for every connection.
@@ -116,6 +114,8 @@ pub trait Endpoint<'w>: Protocol<'w, Settings = <Self as Endpoint<'w>>::Options>
     /// Sets the token in this connection's [`Event::Ready`](crate::Event::Ready), and raises one, so
     /// that nothing which came under the old token is missed.
     fn set_token(&mut self, token: u64) {
-        self.link_mut().set_token(token);
+        let readiness = self.link().readiness();
+        readiness.set_token(Some(token));
+        readiness.announce();
     }
 }

@@ -2,7 +2,7 @@
 
 use super::message::{Body, Transcript, abridged, decode_address, encode_address, printable};
 use super::protocol::agreed_terms;
-use super::{ConnectError, ConnectOptions, Connecting, Endpoint, Link, Peer};
+use super::{Capabilities, ConnectError, ConnectOptions, Connecting, Endpoint, LinkedQueue, Peer};
 use crate::route::random;
 use crate::{QueuePair, Worker};
 use alloc::string::ToString;
@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 
 /// What the carrier of the blobs knows. The user's own channel knows nothing.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Channel {
+pub(super) struct Carrier {
     /// The listener's challenge, which both ends have seen.
     pub transcript: Transcript,
     pub local_ip: Option<IpAddr>,
@@ -31,7 +31,7 @@ pub struct Offer<'w, E: Endpoint<'w>> {
     options: ConnectOptions<'w>,
     endpoint_options: E::Options,
     terms: E::Terms,
-    channel: Channel,
+    carrier: Carrier,
     blob: Vec<u8>,
 }
 
@@ -42,24 +42,24 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
         options: &ConnectOptions<'w>,
         endpoint_options: &E::Options,
     ) -> Result<Self, ConnectError> {
-        Self::over(Channel::default(), worker, options, endpoint_options)
+        Self::over(Carrier::default(), worker, options, endpoint_options)
     }
 
     pub(super) fn over(
-        mut channel: Channel,
+        mut carrier: Carrier,
         worker: &'w Worker,
         options: &ConnectOptions<'w>,
         endpoint_options: &E::Options,
     ) -> Result<Self, ConnectError> {
         options.validate()?;
         let terms = E::terms(endpoint_options)?;
-        let queue = options.queue_pair::<E>(worker, endpoint_options, channel.local_ip, None)?;
-        channel.transcript = channel.transcript.keyed(options.secret.clone());
-        let fixed = introduction::<E>(&queue, options)?;
+        let queue = options.queue_pair::<E>(worker, endpoint_options, carrier.local_ip, None)?;
+        carrier.transcript = carrier.transcript.keyed(options.secret.clone());
+        let fixed = introduction::<E>(&queue, options)?.offering(options.capabilities.0);
         let hello = Body { fixed, terms: terms.as_bytes(), text: &options.greeting };
-        let blob = hello.seal(message::HELLO, &mut channel.transcript);
+        let blob = hello.seal(message::HELLO, &mut carrier.transcript);
         let (options, endpoint_options) = (options.clone(), endpoint_options.clone());
-        Ok(Self { queue, options, endpoint_options, terms, channel, blob })
+        Ok(Self { queue, options, endpoint_options, terms, carrier, blob })
     }
 
     /// The bytes to send: at most [`MAX_BLOB`](super::MAX_BLOB), with no memory key among them.
@@ -69,7 +69,7 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
 
     /// Takes the peer's reply, and starts the last step, which runs over RDMA.
     pub fn finish(mut self, reply: &[u8]) -> Result<Connecting<'w, E>, ConnectError> {
-        let opened = self.channel.transcript.open(reply);
+        let opened = self.carrier.transcript.open(reply);
         let (kind, body) = opened.map_err(|error| refusal_of_stranger(reply).unwrap_or(error))?;
         let body = Body::parse(body)?;
         let terms = agreed_terms::<E>(&self.terms, body.fixed.protocol, body.terms);
@@ -85,12 +85,12 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
             (message::REFUSAL, _) => return Err(ConnectError::PeerSetUp { reason }),
             _ => return Err(ConnectError::malformed("the message is not a reply to an offer")),
         };
-        let peer = peer_of(&body, &self.channel)?;
-        let mut link = Link::new::<E>(self.queue, &self.options, &self.endpoint_options, peer)?;
-        link.begin(self.channel.transcript.epoch(), true);
-        let prepared = E::prepare(&mut link, &self.endpoint_options, &terms);
+        let peer = peer_of(&body, &self.carrier)?;
+        let mut linked = LinkedQueue::new::<E>(self.queue, &self.options, &self.endpoint_options, peer)?;
+        linked.link.begin(self.carrier.transcript.epoch(), true);
+        let prepared = E::prepare(&linked.link, &self.endpoint_options, &terms);
         let timeout = self.options.timeout;
-        Connecting::initiate(link, prepared, self.channel.transcript, timeout, body.fixed.control)
+        Connecting::initiate(linked, prepared, self.carrier.transcript, timeout, body.fixed.control)
     }
 }
 
@@ -104,7 +104,7 @@ impl<'w, E: Endpoint<'w>> fmt::Debug for Offer<'w, E> {
 #[derive(Debug)]
 pub struct Request<'w> {
     options: ConnectOptions<'w>,
-    channel: Channel,
+    carrier: Carrier,
     peer: Peer,
     protocol: u8,
     terms: Vec<u8>,
@@ -113,22 +113,22 @@ pub struct Request<'w> {
 impl<'w> Request<'w> {
     /// Reads the blob of an [`Offer`].
     pub fn parse(blob: &[u8], options: &ConnectOptions<'w>) -> Result<Self, ConnectError> {
-        Self::over(Channel::default(), blob, options)
+        Self::over(Carrier::default(), blob, options)
     }
 
     pub(super) fn over(
-        mut channel: Channel,
+        mut carrier: Carrier,
         blob: &[u8],
         options: &ConnectOptions<'w>,
     ) -> Result<Self, ConnectError> {
         options.validate()?;
-        channel.transcript = channel.transcript.keyed(options.secret.clone());
-        let (message::HELLO, body) = channel.transcript.open(blob)? else {
+        carrier.transcript = carrier.transcript.keyed(options.secret.clone());
+        let (message::HELLO, body) = carrier.transcript.open(blob)? else {
             return Err(ConnectError::malformed("the message is not an offer"));
         };
         let body = Body::parse(body)?;
-        let (peer, protocol) = (peer_of(&body, &channel)?, body.fixed.protocol);
-        Ok(Self { options: options.clone(), channel, peer, protocol, terms: body.terms.into() })
+        let (peer, protocol) = (peer_of(&body, &carrier)?, body.fixed.protocol);
+        Ok(Self { options: options.clone(), carrier, peer, protocol, terms: body.terms.into() })
     }
 
     /// Who is asking.
@@ -141,7 +141,7 @@ impl<'w> Request<'w> {
     pub fn refuse(mut self, reason: &str) -> Vec<u8> {
         let fixed = Introduction { refusal: refusal::APPLICATION, ..Layout::zeroed() };
         let body = Body { fixed, terms: &[], text: abridged(reason) };
-        body.seal(message::REFUSAL, &mut self.channel.transcript)
+        body.seal(message::REFUSAL, &mut self.carrier.transcript)
     }
 
     /// Sets up this end, and gives the reply. Send the reply after an error too: it says why.
@@ -175,18 +175,19 @@ impl<'w> Request<'w> {
         ours: &E::Terms,
         theirs: &E::Terms,
     ) -> Result<(Connecting<'w, E>, Vec<u8>), ConnectError> {
-        let Self { options, channel, peer, .. } = self;
+        let Self { options, carrier, peer, .. } = self;
         let address = Some(peer.address());
-        let queue = options.queue_pair::<E>(worker, endpoint_options, channel.local_ip, address)?;
-        let mut link = Link::new::<E>(queue, options, endpoint_options, peer.clone())?;
-        let control = link.control().key();
-        let fixed = Introduction { control, ..introduction::<E>(&link.queue, options)? };
-        let mut transcript = channel.transcript.clone();
+        let queue = options.queue_pair::<E>(worker, endpoint_options, carrier.local_ip, address)?;
+        let mut linked = LinkedQueue::new::<E>(queue, options, endpoint_options, peer.clone())?;
+        let control = linked.link.control().key();
+        let fixed = Introduction { control, ..introduction::<E>(&linked.queue, options)? };
+        let fixed = fixed.offering(linked.link.capabilities().0);
+        let mut transcript = carrier.transcript.clone();
         let welcome = Body { fixed, terms: ours.as_bytes(), text: &options.greeting };
         let reply = welcome.seal(message::WELCOME, &mut transcript);
-        link.begin(transcript.epoch(), false);
-        let prepared = E::prepare(&mut link, endpoint_options, theirs)?;
-        Ok((Connecting::respond(link, prepared, transcript, options.timeout), reply))
+        linked.link.begin(transcript.epoch(), false);
+        let prepared = E::prepare(&linked.link, endpoint_options, theirs)?;
+        Ok((Connecting::respond(linked, prepared, transcript, options.timeout), reply))
     }
 
     fn fail<T>(
@@ -199,7 +200,7 @@ impl<'w> Request<'w> {
         let reason = error.to_string();
         let fixed = Introduction { refusal, protocol, ..Layout::zeroed() };
         let body = Body { fixed, terms, text: abridged(&reason) };
-        (Err(error), body.seal(message::REFUSAL, &mut self.channel.transcript))
+        (Err(error), body.seal(message::REFUSAL, &mut self.carrier.transcript))
     }
 }
 
@@ -242,11 +243,12 @@ fn introduction<'w, E: Endpoint<'w>>(
     })
 }
 
-fn peer_of(body: &Body<'_>, channel: &Channel) -> Result<Peer, ConnectError> {
+fn peer_of(body: &Body<'_>, carrier: &Carrier) -> Result<Peer, ConnectError> {
     Ok(Peer {
         address: decode_address(&body.fixed.address)?,
-        socket: channel.peer,
+        socket: carrier.peer,
         greeting: body.text.into(),
         keepalive_ms: body.fixed.keepalive_ms,
+        capabilities: Capabilities::of(&body.fixed),
     })
 }

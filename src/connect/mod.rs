@@ -32,12 +32,15 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod capabilities;
+mod close;
 mod connecting;
 mod connection;
 mod control;
 mod endpoint;
 mod error;
 mod exchange;
+mod keepalive;
 mod link;
 mod message;
 mod options;
@@ -50,18 +53,20 @@ pub(crate) mod replay;
 mod tcp;
 mod watch;
 
+pub(crate) use capabilities::Capabilities;
 pub use connecting::Connecting;
 pub use connection::Connection;
 pub use endpoint::Endpoint;
 pub use error::{ConnectError, Disconnected};
 pub use exchange::{Offer, Request};
-pub(crate) use link::Link;
+pub(crate) use link::{Link, LinkedQueue};
 pub use options::ConnectOptions;
 pub use pair::{pair, pair_with};
 pub use peer::Peer;
 pub(crate) use protocol::{Kind, Protocol};
 #[cfg(feature = "std")]
 pub use tcp::{Dialer, Listener};
+pub(crate) use watch::SmallWrite;
 
 /// The most bytes in the blob of an [`Offer`], or in its reply.
 pub const MAX_BLOB: usize = bluebell_layouts::handshake::MAX_MESSAGE;

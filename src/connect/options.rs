@@ -1,7 +1,7 @@
 //! The choices that every kind of connection has.
 
-use super::Endpoint;
 use super::message::Secret;
+use super::{Capabilities, Endpoint};
 use crate::route::Address;
 use crate::{Domain, Error, QueueOptions, QueuePair, SharedReceiveQueue, Worker};
 use alloc::vec::Vec;
@@ -28,6 +28,7 @@ pub struct ConnectOptions<'w> {
     keepalive: Option<Duration>,
     pub(super) token: Option<u64>,
     pub(super) max_pending: usize,
+    pub(super) capabilities: Capabilities,
 }
 
 impl Default for ConnectOptions<'_> {
@@ -42,6 +43,7 @@ impl Default for ConnectOptions<'_> {
             keepalive: Some(Duration::from_secs(10)),
             token: None,
             max_pending: 64,
+            capabilities: Capabilities::OFFERED,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What the other end said about itself.
 
+use super::Capabilities;
 use crate::route::Address;
 use alloc::sync::Arc;
 use core::net::SocketAddr;
@@ -11,6 +12,7 @@ pub struct Peer {
     pub(super) socket: Option<SocketAddr>,
     pub(super) greeting: Arc<[u8]>,
     pub(super) keepalive_ms: u32,
+    pub(super) capabilities: Capabilities,
 }
 
 impl Peer {

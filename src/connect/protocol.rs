@@ -1,6 +1,6 @@
 //! What a protocol supplies in order to be connected. The rest of this module does the work.
 
-use super::{ConnectError, Disconnected, Link};
+use super::{ConnectError, Link, LinkedQueue};
 use crate::{Domain, QueueOptions};
 use bluebell_layouts::handshake::MAX_TERMS;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -64,25 +64,24 @@ pub(crate) trait Protocol<'w>: Sized {
     /// Gets ready to receive, and sends nothing. The queue pair is connected, so its placement
     /// order is known. An error reaches the peer as text.
     fn prepare(
-        link: &mut Link<'w>,
+        link: &Link,
         options: &Self::Settings,
         theirs: &Self::Terms,
     ) -> Result<(Self::Prepared, Self::Keys), ConnectError>;
 
     /// Finishes, with keys that have not been checked.
     fn establish(
-        link: Link<'w>,
+        linked: LinkedQueue<'w>,
         prepared: Self::Prepared,
         theirs: &Self::Keys,
     ) -> Result<Self, ConnectError>;
 
-    fn link(&self) -> &Link<'w>;
+    fn link(&self) -> &Link;
 
-    fn link_mut(&mut self) -> &mut Link<'w>;
+    fn link_mut(&mut self) -> &mut Link;
 
-    /// Refuses new messages from now on and posts any that were held back. Once all are posted, it
-    /// gives the number ever sent.
-    fn finish_sending(&mut self) -> Result<Option<u64>, Disconnected>;
+    /// Refuses new messages from now on, and gives the number ever sent.
+    fn finish_sending(&mut self) -> u64;
 }
 
 /// Reads the peer's terms, and checks that they go with `ours`.

@@ -1,8 +1,8 @@
 //! What tests need in order to capture a handshake's bytes, and to put old ones to today's readers.
 
-use super::exchange::Channel;
+use super::exchange::Carrier;
 use super::message::Transcript;
-use super::{ConnectError, ConnectOptions, Endpoint, Link, Offer, Peer, Request};
+use super::{ConnectError, ConnectOptions, Endpoint, LinkedQueue, Offer, Peer, Request};
 use crate::{QueuePair, Worker};
 use alloc::vec::Vec;
 use bluebell_layouts::Layout;
@@ -37,10 +37,10 @@ impl Handshake {
             this.challenge = Transcript::default().seal(message::CHALLENGE, &[&[7; NONCE_LEN]]);
         }
         let offer =
-            Offer::<A>::over(this.channel(), initiator.0, initiator.1, initiator.2).unwrap();
+            Offer::<A>::over(this.carrier(), initiator.0, initiator.1, initiator.2).unwrap();
         this.hello = offer.blob().into();
         let (second, reply) =
-            match (Request::over(this.channel(), &this.hello, responder.1), refusal) {
+            match (Request::over(this.carrier(), &this.hello, responder.1), refusal) {
                 (Err(error), _) => (None, error.reply()),
                 (Ok(request), Some(reason)) => (None, request.refuse(reason)),
                 (Ok(request), None) => {
@@ -61,7 +61,7 @@ impl Handshake {
 
     /// Has a new responder take the hello and the initiator's ready record.
     pub fn respond<'w, E: Endpoint<'w>>(&self, end: End<'_, 'w, E>) -> Result<E, ConnectError> {
-        let request = Request::over(self.channel(), &self.hello, end.1)?;
+        let request = Request::over(self.carrier(), &self.hello, end.1)?;
         let connecting = request.accept::<E>(end.0, end.2).0?;
         let mut transcript = self.after(&self.hello, end.1);
         transcript.open(&self.reply)?;
@@ -70,7 +70,7 @@ impl Handshake {
 
     /// Has a new initiator take the reply and the responder's ready record.
     pub fn initiate<'w, E: Endpoint<'w>>(&self, end: End<'_, 'w, E>) -> Result<E, ConnectError> {
-        let offer = Offer::<E>::over(self.channel(), end.0, end.1, end.2)?;
+        let offer = Offer::<E>::over(self.carrier(), end.0, end.1, end.2)?;
         let mut transcript = self.after(&self.hello, end.1);
         let reply = match transcript.open(&self.reply) {
             // Its tag holds for the old hello, so the same body is sealed again for the new one.
@@ -82,22 +82,22 @@ impl Handshake {
         connecting.end_with(transcript, &self.responder_ready)
     }
 
-    fn channel(&self) -> Channel {
-        let mut channel = Channel::default();
+    fn carrier(&self) -> Carrier {
+        let mut carrier = Carrier::default();
         if !self.challenge.is_empty() {
-            assert_eq!(channel.transcript.open(&self.challenge).unwrap().0, message::CHALLENGE);
+            assert_eq!(carrier.transcript.open(&self.challenge).unwrap().0, message::CHALLENGE);
         }
         channel
     }
 
     fn after(&self, hello: &[u8], options: &ConnectOptions<'_>) -> Transcript {
-        let mut transcript = self.channel().transcript.keyed(options.secret.clone());
+        let mut transcript = self.carrier().transcript.keyed(options.secret.clone());
         transcript.open(hello).unwrap();
         transcript
     }
 }
 
-impl<'w> Link<'w> {
+impl<'w> LinkedQueue<'w> {
     /// Connects `queue` to a bare queue pair, as if a handshake had ended with that `epoch` and
     /// `control` page. It gives its own page.
     pub(crate) fn without_handshake<E: Endpoint<'w>>(
@@ -107,12 +107,13 @@ impl<'w> Link<'w> {
     ) -> (Self, ControlKey) {
         peer.connect(&queue.address()).unwrap();
         let (address, greeting) = (peer.address(), Default::default());
-        let peer = Peer { address, socket: None, greeting, keepalive_ms: 0 };
+        let peer = Peer { address, socket: None, greeting, keepalive_ms: 0, capabilities: Default::default() };
         let quiet = ConnectOptions::new().keepalive(None);
-        let mut link = Self::new::<E>(queue, &quiet, options, peer).unwrap();
+        let mut linked = Self::new::<E>(queue, &quiet, options, peer).unwrap();
+        let link = &mut linked.link;
         link.begin(epoch, true);
         link.control().set_peer(control);
         let ours = link.control().key();
-        (link, ours)
+        (linked, ours)
     }
 }

@@ -1,98 +1,117 @@
-//! The watch that a worker keeps over a connection, whether or not the program touches it.
-//!
-//! A frozen peer's device still acknowledges everything, so it is not enough that this end's
-//! keepalives arrive: the peer's program has to send its own. They are counted in periods and not by
-//! the clock, so an end that was itself stalled does not blame its peer.
+//! The task by which a worker looks after a connection, whether or not the program touches it.
 
 use super::Disconnected;
+use super::close::Close;
 use super::control::Control;
-use super::options::MIN_KEEPALIVE_MS;
-use crate::queue::Core;
-use crate::worker::Task;
-use crate::{Cause, Instant, Ticket, Worker};
+use super::keepalive::Keepalive;
+use crate::queue::WorkQueues;
+use crate::worker::{Task, TaskHandle};
+use crate::{Cause, Inline, Instant, PostError, RemoteSpan, op};
 use alloc::rc::Rc;
 use bluebell_layouts::handshake::Farewell;
 use core::cell::Cell;
 use core::time::Duration;
 
-const PERIODS_PER_TIMEOUT: u32 = 8;
+/// The peer's ready record raises no event, so it is looked for: often at first, and then less so.
+const HANDSHAKE_PERIODS: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(8));
 
-/// A beat can wait a period before it is seen, and one more is left for a worker that is late.
-const SILENT_PERIODS: u32 = PERIODS_PER_TIMEOUT - 2;
-
-/// How often to look for a farewell when there are no keepalives.
-const QUIET_PERIOD: Duration = Duration::from_secs(1);
-
-/// How often to look for the peer's ready record, which raises no event.
-const HANDSHAKE_PERIOD: Duration = Duration::from_millis(1);
-
-/// What the two ends' keepalive timeouts come to.
+/// A WRITE of a word or an immediate, which a protocol leaves for the worker to post.
 #[derive(Clone, Copy)]
-pub(super) struct Keepalive {
-    /// `None` if this end sends none.
-    timeout: Option<Duration>,
-    peer_sends: bool,
+pub(crate) enum SmallWrite {
+    Word(RemoteSpan, [u8; 8]),
+    Immediate(RemoteSpan, u32),
 }
 
-impl Keepalive {
-    pub(super) fn agree(ours_ms: u32, theirs_ms: u32) -> Self {
-        let peer_sends = theirs_ms != 0;
-        let shorter = if peer_sends { ours_ms.min(theirs_ms) } else { ours_ms };
-        let timeout = Duration::from_millis(shorter.max(MIN_KEEPALIVE_MS).into());
-        Self { timeout: (ours_ms != 0).then_some(timeout), peer_sends }
-    }
-
-    pub(super) fn period(self) -> Duration {
-        self.timeout.map_or(QUIET_PERIOD, |timeout| timeout / PERIODS_PER_TIMEOUT)
-    }
+/// The times that matter while the handshake lasts.
+#[derive(Clone, Copy)]
+struct Handshake {
+    since: Instant,
+    /// From then on it has to be polled whatever happens.
+    until: Instant,
+    next_beat: Instant,
 }
 
 pub(super) struct Watch {
+    pub task: TaskHandle,
+    pub queues: Rc<WorkQueues>,
     pub control: Control,
-    pub core: Rc<Core>,
     pub keepalive: Keepalive,
     pub epoch: Cell<u64>,
-    /// While the handshake lasts, the time at which it has to be polled whatever happens.
-    pub handshake_until: Cell<Option<Instant>>,
-    /// The messages consumed when a receive last found nothing. They show life as well as beats do.
+    /// The messages consumed when a receive last found nothing.
     pub received: Cell<u64>,
+    handshake: Cell<Option<Handshake>>,
     /// How many messages the peer sent before it closed.
-    pub peer_sent: Cell<Option<u64>>,
+    peer_sent: Cell<Option<u64>>,
     end: Cell<Option<Disconnected>>,
-    last_heard: Cell<(u64, u64)>,
-    silent_periods: Cell<u32>,
-    last_beat: Cell<Option<Ticket>>,
-    /// When a beat is next due, while the handshake lasts.
-    pub early_beat: Cell<Instant>,
+    close: Cell<Close>,
+    deferred: Cell<Option<SmallWrite>>,
 }
 
 impl Watch {
-    pub(super) fn new(control: Control, core: Rc<Core>, keepalive: Keepalive) -> Self {
-        Self {
+    pub fn new(
+        task: TaskHandle,
+        queues: Rc<WorkQueues>,
+        control: Control,
+        keepalive: Keepalive,
+    ) -> Rc<Self> {
+        let (epoch, received, handshake, peer_sent, end, deferred) = Default::default();
+        let close = Cell::new(Close::Open);
+        let watch = Rc::new(Self {
+            task,
+            queues,
             control,
-            core,
             keepalive,
-            epoch: Cell::new(0),
-            handshake_until: Cell::new(None),
-            received: Cell::new(0),
-            peer_sent: Cell::new(None),
-            end: Cell::new(None),
-            last_heard: Cell::new((0, 0)),
-            silent_periods: Cell::new(0),
-            last_beat: Cell::new(None),
-            early_beat: Cell::default(),
-        }
+            epoch,
+            received,
+            handshake,
+            peer_sent,
+            end,
+            close,
+            deferred,
+        });
+        watch.task.bind(&watch);
+        watch
+    }
+
+    /// Announces the connection whenever its handshake can go on, and in any case from `until`.
+    pub fn await_ready(&self, until: Instant) {
+        let since = self.task.worker().now();
+        let next_beat = since + self.keepalive.period();
+        self.handshake.set(Some(Handshake { since, until, next_beat }));
+        self.task.set_timer(Some(Instant::default()));
+    }
+
+    pub fn can_handshake_go_on(&self, now: Instant) -> bool {
+        let is_late = self.handshake.get().is_none_or(|handshake| now >= handshake.until);
+        is_late || self.control.ready().is_some() || !self.is_quiet()
+    }
+
+    pub fn start_keepalives(&self) {
+        self.handshake.set(None);
+        self.task.set_timer(Some(self.task.worker().now() + self.keepalive.period()));
     }
 
     /// Whether there is nothing to report. Every end fails the queue pair, so that covers them.
     #[inline(always)]
-    pub(super) fn is_quiet(&self) -> bool {
-        !self.control.has_farewell() && self.core.failure().is_none()
+    pub fn is_quiet(&self) -> bool {
+        !self.control.has_farewell() && !self.queues.has_failed()
+    }
+
+    pub fn peer_sent(&self) -> Option<u64> {
+        self.peer_sent.get()
+    }
+
+    /// Why the connection has ended, if it has. Unsignaled work that fails shows only on the send
+    /// queue, which a protocol need never poll, so its CQEs are taken in first.
+    #[inline]
+    pub fn check(&self) -> Result<(), Disconnected> {
+        self.queues.send.reap();
+        if self.is_quiet() { Ok(()) } else { self.end().map_or(Ok(()), Err) }
     }
 
     /// Why the connection has ended, if it has. The first answer stands.
     #[cold]
-    pub(super) fn end(&self) -> Option<Disconnected> {
+    pub fn end(&self) -> Option<Disconnected> {
         if self.end.get().is_some() {
             return self.end.get();
         }
@@ -101,15 +120,14 @@ impl Watch {
         if let Some(closed) = says(Farewell::CLOSED)
             && self.peer_sent.replace(Some(closed.sent)).is_none()
         {
-            self.core.peer_closed.set(true);
-            self.core.notify();
+            self.queues.readiness.announce();
         }
         let is_gone = says(Farewell::GONE).is_some();
         if is_gone {
             // A failure that came first is the better answer.
-            self.core.gather();
+            self.queues.reap();
         }
-        match self.core.failure().map(|failure| (failure, failure.cause())) {
+        match self.queues.failure().map(|failure| (failure, failure.cause())) {
             Some((_, Cause::Aborted)) => self.stop(Disconnected::Aborted),
             None | Some((_, Cause::RetriesExceeded)) if is_gone => {
                 self.lose_peer(Disconnected::PeerAborted);
@@ -129,61 +147,124 @@ impl Watch {
     }
 
     /// Ends the connection, which flushes its work.
-    pub(super) fn stop(&self, reason: Disconnected) {
+    pub fn stop(&self, reason: Disconnected) {
         if self.end.get().is_none() {
             self.end.set(Some(reason));
-            if self.is_held() {
-                // The queue pair is marked as failed even if the device refuses to stop it.
-                let _ = self.core.abort();
+            // The queue pair is marked as failed even if the device refuses to stop it.
+            let _ = self.queues.abort();
+        }
+    }
+
+    pub fn close(&self) -> Close {
+        self.close.get()
+    }
+
+    /// Begins to close after `sent` messages, unless it has begun, and says whether that is over. The
+    /// worker carries it on from here.
+    pub fn poll_close(&self, sent: u64) -> Result<bool, Disconnected> {
+        if self.close.get() == Close::Open {
+            self.close.set(Close::Begun { sent });
+        }
+        while self.close.get().is_under_way() {
+            let close = self.close.get();
+            let next = close.next(&self.control, &self.queues, self.epoch.get());
+            self.close.set(match (next, self.check(), close.delivered()) {
+                (Some(next), ..) => next,
+                (None, Err(_), Some(sent)) => Close::Done { sent },
+                (None, Err(end), None) => return Err(end),
+                // The check may have taken in the very CQE that the step lacked.
+                (None, Ok(()), _) => match close.next(&self.control, &self.queues, self.epoch.get()) {
+                    Some(next) => next,
+                    None => {
+                        self.run_at_next_completion();
+                        return Ok(false);
+                    }
+                },
+            });
+        }
+        Ok(true)
+    }
+
+    pub fn defer(&self, write: SmallWrite) {
+        self.deferred.set(Some(write));
+        self.task.mark_due();
+    }
+
+    #[inline(always)]
+    pub fn cancel_deferred(&self) -> bool {
+        self.deferred.take().is_some()
+    }
+
+    fn post_deferred(&self) {
+        let send = &self.queues.send;
+        let posted = match self.deferred.get() {
+            None => return,
+            Some(SmallWrite::Word(to, word)) => send.post_control(op::write(Inline(&word), to)),
+            Some(SmallWrite::Immediate(to, value)) => {
+                send.post_control(op::write((), to).immediate(value))
             }
+        };
+        match posted {
+            Err(PostError::Full) => self.run_at_next_completion(),
+            _ => self.deferred.set(None),
         }
     }
 
-    /// Safe code can swap the queue pair out of a `Connection` and drop it, which destroys it.
-    fn is_held(&self) -> bool {
-        Rc::strong_count(&self.core) > 1
+    fn run_at_next_completion(&self) {
+        self.queues.readiness.set_task(Some(self.task.key()));
+        self.queues.send.notify_on_completion();
     }
 
-    fn keep_alive(&self, timeout: Duration) {
-        let heard = (self.control.beat(), self.received.get() + self.core.received());
-        let is_silent = self.last_heard.replace(heard) == heard && self.keepalive.peer_sends;
-        self.silent_periods.set(if is_silent { self.silent_periods.get() + 1 } else { 0 });
-        if self.silent_periods.get() >= SILENT_PERIODS {
-            self.lose_peer(Disconnected::Silent { timeout });
-        } else {
-            self.beat();
+    fn on_handshake_timer(&self, mut handshake: Handshake, now: Instant) {
+        if self.can_handshake_go_on(now) {
+            self.queues.readiness.announce();
         }
-    }
-
-    fn beat(&self) {
-        if self.last_beat.get().is_none_or(|beat| self.core.has_succeeded(beat)) {
-            self.last_beat.set(self.control.send_beat(&self.core).ok());
+        // A responder that has answered expects beats, however late this end is polled.
+        if now >= handshake.next_beat && self.control.ready().is_some() {
+            handshake.next_beat = now + self.keepalive.period();
+            self.handshake.set(Some(handshake));
+            self.keepalive.beat(&self.control, &self.queues);
         }
+        let (shortest, longest) = HANDSHAKE_PERIODS;
+        let next = now + ((now - handshake.since) / 8).clamp(shortest, longest);
+        self.task.set_timer(Some(if now < handshake.until { next.min(handshake.until) } else { next }));
     }
 }
 
 impl Task for Watch {
-    fn run(&self, _: &Worker, now: Instant) -> Option<Instant> {
-        if let Some(until) = self.handshake_until.get() {
-            let is_answered = self.control.ready().is_some();
-            if now >= until || is_answered || !self.is_quiet() {
-                self.core.notify();
-            }
-            // A responder that has answered expects beats, however late this end is polled.
-            if is_answered && self.keepalive.timeout.is_some() && now >= self.early_beat.get() {
-                self.early_beat.set(now + self.keepalive.period());
-                self.beat();
-            }
-            return Some(now + HANDSHAKE_PERIOD);
+    fn run(&self) {
+        self.queues.readiness.set_task(None);
+        self.post_deferred();
+        if self.close.get().is_under_way() && self.poll_close(0) != Ok(false) {
+            self.queues.readiness.announce();
+        }
+    }
+
+    fn on_timer(&self, now: Instant) {
+        if let Some(handshake) = self.handshake.get() {
+            return self.on_handshake_timer(handshake, now);
         }
         // A keepalive that failed shows only once its completion has been taken in.
-        self.core.gather();
-        if !self.is_held() || (!self.is_quiet() && self.end().is_some()) {
-            return None;
+        self.queues.reap();
+        if !self.is_quiet() && self.end().is_some() {
+            // After the end the timer is set only for the wait for a closed peer's last messages.
+            if self.peer_sent.get().is_some_and(|sent| self.received.get() < sent) {
+                self.queues.readiness.announce();
+            }
+            return;
         }
-        if let Some(timeout) = self.keepalive.timeout {
-            self.keep_alive(timeout);
+        let messages = self.received.get() + self.queues.receive.received();
+        match self.keepalive.listen(&self.control, messages) {
+            Ok(()) => self.keepalive.beat(&self.control, &self.queues),
+            Err(timeout) => self.lose_peer(Disconnected::Silent { timeout }),
         }
-        Some(now + self.keepalive.period())
+        self.run();
+        self.task.set_timer(Some(now + self.keepalive.period()));
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        self.queues.readiness.set_task(None);
     }
 }

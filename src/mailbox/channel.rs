@@ -1,42 +1,48 @@
 //! One end of a mailbox, whatever it carries. Its work is in `send`, `receive` and `credit`.
 
+use alloc::rc::Rc;
 use alloc::sync::Arc;
-use core::fmt;
+use core::{fmt, slice};
 
 use bluebell_layouts::mailbox::Framing;
 use bluebell_mlx5::prefetch;
 
-use super::credit::{Ledger, Refusal};
+use super::credit::{CreditWindow, Refusal};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
+use super::receive::is_credit;
 use super::stats::MailboxCounters;
 use super::{MailboxError, Violation};
 use crate::connect::Link;
-use crate::{Instant, PostError};
+use crate::transport::rc::Qp;
+use crate::worker::{Attempt, Polled, Scope, Status, wait_on};
+use crate::{Deadline, Instant, PostError};
 
-pub(crate) struct Channel<'w> {
-    /// First, so that the device lets go of the rings before they are dropped.
-    pub(super) link: Link<'w>,
+/// It borrows no worker, and only [`wait`](Self::wait) drives one, so RPC can use it within a task.
+pub(crate) struct Channel {
+    pub(crate) link: Link,
+    /// After the link, which says farewell on it, and before the rings, which it has to let go of.
+    pub(super) qp: Qp,
     pub(super) inbox: Inbox,
     pub(super) outbox: Outbox,
-    pub(super) ledger: Ledger,
+    pub(super) credit_window: CreditWindow,
     pub(super) counters: Arc<MailboxCounters>,
     /// The record that was last seen failing its checksum, and since when.
     pub(super) unverified: Option<(u64, Instant)>,
     pub(super) violation: Option<Violation>,
     pub(super) closing: bool,
     /// As `can_sleep` last found it.
-    pub(super) reported: News,
+    pub(super) reported_end: End,
 }
 
-/// What can change with no event left to say so.
+/// How far the connection has ended.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct News {
+pub(super) struct End {
     peer_closed: bool,
     failed: bool,
 }
 
-impl Channel<'_> {
+impl Channel {
     /// The `Debug` of its owner. Messages and keys stay out, since this ends up in logs.
     pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct(name)
@@ -73,7 +79,7 @@ impl Channel<'_> {
             return MailboxError::Refused(error);
         }
         self.counters.queue_stalls.add(1);
-        self.ledger.refusal = Some(Refusal::Queue);
+        self.note_refusal(Refusal::Queue);
         MailboxError::Full
     }
 
@@ -81,76 +87,133 @@ impl Channel<'_> {
     #[inline]
     pub(super) fn prefetch_self(&self) {
         prefetch(&raw const self.inbox);
-        prefetch(&raw const self.ledger);
+        prefetch(&raw const self.credit_window);
         prefetch(&raw const self.counters);
-        prefetch(core::ptr::from_ref(self.link.queue.core()));
+        prefetch(&raw const self.link.ticker);
+        prefetch(&raw const self.qp);
     }
 
     /// Starts to load what those lead to.
     #[inline]
     pub(super) fn prefetch(&self) {
         self.inbox.window().inspect(|&window| prefetch(&window[0]));
+        self.link.ticker.prefetch();
         prefetch(&raw const self.counters.received);
         prefetch(&raw const self.counters.received_bytes);
     }
 
-    /// Whether another receive would find nothing, until the worker names this channel again.
-    #[inline]
-    pub(super) fn is_drained(&self) -> bool {
-        self.receiver_can_sleep() && self.link.queue.core().has_no_news()
+    /// The longest record, in either direction.
+    #[inline(always)]
+    pub(crate) fn max_record(&self) -> usize {
+        self.outbox.geometry.max_len
     }
 
-    /// Whether all that could let this end go on would also raise a completion. What the program
-    /// need not act on is reported once, or it would never sleep again.
+    /// How many records have been sent and received.
+    pub(crate) fn traffic(&self) -> u64 {
+        self.counters.sent.get() + self.counters.received.get()
+    }
+
+    /// Whether records and credit come by plain WRITEs, which wake nobody.
+    #[inline(always)]
+    pub(crate) fn is_polled(&self) -> bool {
+        self.inbox.geometry.framing != Framing::Immediate
+    }
+
+    /// Whether a receive might find something that no further completion will announce. If not, the
+    /// channel is marked as ready again when that changes, unless it [is polled](Self::is_polled).
+    #[inline]
+    pub(crate) fn has_input(&self) -> bool {
+        self.inbox.announced > 0 || self.qp.receive.has_backlog() || self.has_ended_or_written()
+    }
+
+    /// Whether a receive that finds no record would give an error.
+    #[inline]
+    pub(crate) fn has_ended(&self) -> bool {
+        !self.link.is_quiet() && self.check_input().is_err()
+    }
+
+    #[inline]
+    fn has_ended_or_written(&self) -> bool {
+        self.has_ended() || (self.is_polled() && self.inbox.has_begun_next())
+    }
+
+    /// For a wait on this mailbox alone. Credit that nobody waits for does not count, since a program
+    /// that only sends would never take it in.
+    pub(super) fn status(&self) -> Status {
+        let has_record = self.inbox.announced > 0
+            || self.qp.receive.immediates().any(|immediate| !immediate.is_some_and(is_credit));
+        let is_ready = has_record || self.has_ended_or_written() || self.take_news_for_sender();
+        Status::of(is_ready, self.is_polled())
+    }
+
+    /// Whether all that could let this end go on would also raise an event. What the program need
+    /// not act on is reported once, or it would never sleep again.
     pub(super) fn can_sleep(&mut self) -> bool {
-        // The worker names a queue pair once for any number of completions.
-        if !self.is_woken_by_peer() || self.drain_completions().is_err() || self.inbox.announced > 0
-        {
+        if self.is_polled() || self.drain_completions().is_err() || self.inbox.announced > 0 {
             return false;
         }
-        let core = self.link.queue.core();
-        let news = News { peer_closed: core.peer_closed.get(), failed: core.failure().is_some() };
+        let end = End { peer_closed: self.link.has_peer_closed(), failed: self.qp.has_failed() };
         let has_room = self.take_news_for_sender();
-        core::mem::replace(&mut self.reported, news) == news && !has_room
+        core::mem::replace(&mut self.reported_end, end) == end && !has_room
     }
 
-    /// Whether one who has just received nothing may sleep.
-    #[inline]
-    pub(super) fn receiver_can_sleep(&self) -> bool {
-        self.inbox.announced == 0 && self.is_woken_by_peer()
+    /// Drives the worker after a send: when that is due if the send went, and at once if not.
+    #[inline(always)]
+    pub(super) fn after_send<T>(&mut self, sent: Result<T, MailboxError>) -> Result<T, MailboxError> {
+        match sent {
+            Ok(sent) => {
+                self.link.tick();
+                Ok(sent)
+            }
+            Err(error) => {
+                self.link.progress();
+                Err(error)
+            }
+        }
     }
 
-    /// Whether the peer raises a completion for all that it sends, and is owed nothing that could be sent.
-    #[inline]
-    fn is_woken_by_peer(&self) -> bool {
-        self.inbox.geometry.framing == Framing::Immediate
-            && (!self.owes_credit() || self.link.queue.core().failure().is_some())
+    /// Tries to `receive`, and drives the worker likewise. No message is held meanwhile, since
+    /// another endpoint's hook may panic.
+    #[inline(always)]
+    pub(super) fn poll<T>(
+        &mut self,
+        receive: impl FnOnce(&mut Self) -> Result<Option<T>, MailboxError>,
+    ) -> Result<Option<T>, MailboxError> {
+        self.link.tick();
+        match receive(self) {
+            Ok(Some(message)) => Ok(Some(message)),
+            Ok(None) => {
+                self.link.progress();
+                Ok(None)
+            }
+            Err(error) => {
+                self.link.progress();
+                Err(error)
+            }
+        }
     }
 
     /// Repeats `attempt` until it gives a value or `deadline` passes.
     pub(super) fn wait<T>(
         &mut self,
-        deadline: Instant,
+        deadline: Deadline,
         mut attempt: impl FnMut(&mut Self) -> Result<Option<T>, MailboxError>,
     ) -> Result<T, MailboxError> {
-        let worker = self.link.worker();
-        loop {
-            let queue_stalls = self.counters.queue_stalls.get();
-            match attempt(self) {
-                Ok(Some(value)) => return Ok(value),
-                Ok(None) | Err(MailboxError::Full) => {}
-                Err(error) => return Err(error),
-            }
-            if worker.now() >= deadline {
-                return Err(MailboxError::TimedOut);
-            }
-            // See `Refusal::Queue`.
-            let stalled = self.counters.queue_stalls.get() != queue_stalls;
-            if self.is_woken_by_peer() && !stalled {
-                self.link.wait(deadline);
-            } else {
-                worker.relax();
-            }
+        let mut attempt = |channel: &mut Self| match attempt(channel).transpose() {
+            None | Some(Err(MailboxError::Full)) if channel.is_polled() => Attempt::Spin,
+            None | Some(Err(MailboxError::Full)) => Attempt::Blocked,
+            Some(outcome) => Attempt::Done(outcome),
+        };
+        self.link.tick();
+        if let Attempt::Done(outcome) = attempt(self) {
+            return outcome;
         }
+        let (worker, queues) = (Rc::clone(self.link.worker()), Rc::clone(self.qp.queues()));
+        let scope = Scope::Endpoints(Polled { cq: queues.receive.exclusive_cq(), task: None });
+        let outcome = wait_on(slice::from_ref(&worker), scope, deadline.on(&worker), || attempt(self));
+        if self.link.is_quiet() && !self.has_input() && !self.has_news_for_sender() {
+            queues.readiness.withdraw_event();
+        }
+        outcome.unwrap_or(Err(MailboxError::TimedOut))
     }
 }

@@ -5,39 +5,32 @@
 //! that the end polls. Neither needs a slot, and a blocked sender also reads the credit in records
 //! that it has not received yet, so credit is never stuck behind anything.
 
+use core::cell::Cell;
+
 use bluebell_layouts::mailbox::{CREDIT_MASK, CreditWord, Framing, Header, IMMEDIATE_IS_CREDIT};
 
 use super::channel::Channel;
 use super::inbox::Found;
-use super::ring::{Cursor, MAX_SLOTS};
+use super::ring::{Place, MAX_SLOTS};
 use super::{MailboxError, Violation};
-use crate::connect::Disconnected;
+use crate::connect::{Disconnected, SmallWrite};
 use crate::{Inline, op};
 
 /// Unread records are searched at least this often, in slots sent, so that the credit in them never
 /// grows old enough to pass for new when its 24 bits wrap.
 const SEARCH_INTERVAL: u64 = 2 * MAX_SLOTS as u64;
 
-/// It changes whenever a record is sent or received, or credit is taken in.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Traffic {
-    sent: u64,
-    received: u64,
-    granted: u64,
-    announced: Option<u64>,
-}
-
 /// Why a send was answered "full", until the sender has been told to try again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
     /// For want of credit, when this much had been granted.
     Credit(u64),
-    /// A full send queue empties without any completion that is certain to wake us.
+    /// For want of room in the send queue.
     Queue,
 }
 
 #[derive(Debug)]
-pub(super) struct Ledger {
+pub(super) struct CreditWindow {
     /// The credit that the peer was last sent.
     pub(super) reported: u64,
     /// How much more may be released before credit must go alone.
@@ -50,21 +43,19 @@ pub(super) struct Ledger {
     pub(super) announced: Option<u64>,
     /// How many slots the peer is known to have released.
     granted: u64,
-    /// Whether the last look for credit found too little.
-    blocked: bool,
-    pub(super) refusal: Option<Refusal>,
+    pub(super) refusal: Cell<Option<Refusal>>,
     /// The credit word as it was last applied.
     word: u64,
     /// The number of the last credit word sent.
     update: u8,
     /// The credit in records before this one has been applied.
-    searched: Cursor,
+    searched: Place,
     /// How many records lie before `searched`.
     searched_records: u64,
     search_due: u64,
 }
 
-impl Ledger {
+impl CreditWindow {
     pub(super) fn new(step: u64) -> Self {
         Self {
             reported: 0,
@@ -73,20 +64,13 @@ impl Ledger {
             latest: 0,
             announced: None,
             granted: 0,
-            blocked: false,
-            refusal: None,
+            refusal: Cell::new(None),
             word: 0,
             update: 0,
-            searched: Cursor::FIRST,
+            searched: Place::FIRST,
             searched_records: 0,
             search_due: SEARCH_INTERVAL,
         }
-    }
-
-    /// Whether credit may have come since it was last looked for, alone or in one of the `received`
-    /// records.
-    fn may_have_more(&self, received: u64) -> bool {
-        self.announced.is_some() || self.searched_records < received
     }
 
     /// Applies a credit, given that `filled` slots have been sent in all.
@@ -103,32 +87,48 @@ impl Ledger {
     }
 }
 
-impl Channel<'_> {
-    #[inline(always)]
-    pub(super) fn owes_credit(&self) -> bool {
-        self.inbox.position - self.ledger.reported >= self.ledger.step
-    }
-
-    /// Whether the last send found too little credit, and none has been taken in since.
-    pub(super) fn awaits_credit(&self) -> bool {
-        self.ledger.blocked && !self.ledger.may_have_more(self.counters.received.get())
-    }
-
+impl Channel {
     /// Whether a send that was refused is worth trying again. It says so once.
     #[inline]
-    pub(super) fn take_news_for_sender(&mut self) -> bool {
-        let Some(refusal) = self.ledger.refusal else { return false };
-        let is_news = refusal != Refusal::Credit(self.ledger.granted)
-            || self.ledger.may_have_more(self.counters.received.get());
-        self.ledger.refusal.take_if(|_| is_news).is_some()
+    pub(crate) fn take_news_for_sender(&self) -> bool {
+        self.has_news_for_sender() && self.credit_window.refusal.take().is_some()
     }
 
-    pub(super) fn traffic(&self) -> Traffic {
-        Traffic {
-            sent: self.outbox.position,
-            received: self.inbox.position,
-            granted: self.ledger.granted,
-            announced: self.ledger.announced,
+    #[inline]
+    pub(super) fn has_news_for_sender(&self) -> bool {
+        self.credit_window.refusal.get().is_some_and(|refusal| self.may_have_room(refusal))
+    }
+
+    #[cold]
+    fn may_have_room(&self, refusal: Refusal) -> bool {
+        let window = &self.credit_window;
+        match refusal {
+            _ if self.qp.has_failed() => true,
+            Refusal::Queue => !self.qp.send.is_still_full(),
+            Refusal::Credit(granted) => {
+                granted != window.granted
+                    || window.announced.is_some()
+                    || window.searched_records < self.counters.received.get() + self.inbox.announced
+                    || self.qp.receive.has_backlog()
+                    || (self.is_polled() && self.inbox.credit_word() != window.word)
+            }
+        }
+    }
+
+    /// Notes that a send was answered "full". The next release leaves the fast path, since the credit in
+    /// its record is news to whoever waits to send.
+    pub(super) fn note_refusal(&mut self, refusal: Refusal) {
+        let window = &mut self.credit_window;
+        let earlier = window.refusal.get().filter(|_| refusal != Refusal::Queue);
+        window.refusal.set(earlier.or(Some(refusal)));
+        window.quiet_until = 0;
+    }
+
+    /// Tells whoever waits to send that credit may have come.
+    #[inline]
+    pub(super) fn credit_taken_in(&self) {
+        if self.credit_window.refusal.get().is_some() {
+            self.qp.readiness.mark();
         }
     }
 
@@ -137,42 +137,49 @@ impl Channel<'_> {
     #[inline(never)]
     pub(super) fn finish_release(&mut self) {
         self.inbox.lap.reach(self.inbox.position, &self.inbox.geometry);
-        let is_reported = !self.owes_credit() || self.offer_credit(true);
-        let due =
-            if is_reported { self.ledger.reported } else { self.inbox.position } + self.ledger.step;
-        self.ledger.quiet_until = self.inbox.lap.ends.min(due);
-        if !is_reported {
+        if self.inbox.position - self.credit_window.reported >= self.credit_window.step {
             self.report_credit();
         }
+        let window = &mut self.credit_window;
+        window.quiet_until = self.inbox.lap.ends.min(window.reported + window.step);
+        self.credit_taken_in();
     }
 
-    /// Sends credit alone. If the queue refuses it, it stays owed and the next poll tries again.
-    #[inline(never)]
-    pub(super) fn report_credit(&mut self) {
-        if !self.offer_credit(false) {
-            self.ledger.quiet_until = 0;
-        }
-    }
-
-    /// Whether the queue took the credit. If `at_once`, it is asked to do only what needs no thought.
+    /// Sends credit alone, or has the worker do so once the send queue has room.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn offer_credit(&mut self, at_once: bool) -> bool {
-        let (released, update) = (self.inbox.position, self.ledger.update.wrapping_add(1));
-        let queue = &mut self.link.queue;
-        let posted = if self.outbox.geometry.framing == Framing::Immediate {
-            let immediate = IMMEDIATE_IS_CREDIT | (released & CREDIT_MASK) as u32;
-            let work = op::write((), self.outbox.target(0, 0)).immediate(immediate);
-            if at_once { queue.post_at_once(work) } else { queue.post(work).is_ok() }
-        } else {
-            let word = CreditWord::encode(released, update).to_le_bytes();
-            let work = op::write(Inline(&word), self.outbox.target(0, word.len()));
-            if at_once { queue.post_at_once(work) } else { queue.post(work).is_ok() }
-        };
-        if posted {
-            (self.ledger.reported, self.ledger.update) = (released, update);
+    fn report_credit(&mut self) {
+        let (released, window) = (self.inbox.position, &mut self.credit_window);
+        window.reported = released;
+        // Credit that has not gone yet must not land after this, and so gives up its number to it.
+        if !self.link.cancel_deferred() {
+            window.update = window.update.wrapping_add(1);
             self.counters.credit_writes.add(1);
         }
-        posted
+        if self.outbox.geometry.framing == Framing::Immediate {
+            let value = IMMEDIATE_IS_CREDIT | (released & CREDIT_MASK) as u32;
+            let to = self.outbox.target(0, 0);
+            if !self.qp.send.try_post(op::write((), to).immediate(value)) {
+                self.post_or_defer(SmallWrite::Immediate(to, value));
+            }
+        } else {
+            let word = CreditWord::encode(released, window.update).to_le_bytes();
+            let to = self.outbox.target(0, word.len());
+            if !self.qp.send.try_post(op::write(Inline(&word), to)) {
+                self.post_or_defer(SmallWrite::Word(to, word));
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn post_or_defer(&self, write: SmallWrite) {
+        let send = &self.qp.send;
+        let posted = match write {
+            SmallWrite::Immediate(to, value) => send.post(op::write((), to).immediate(value)),
+            SmallWrite::Word(to, word) => send.post(op::write(Inline(&word), to)),
+        };
+        if posted.is_err() {
+            self.link.defer(write);
+        }
     }
 
     /// Succeeds if `slots` more slots may be filled.
@@ -180,6 +187,14 @@ impl Channel<'_> {
     pub(super) fn reserve(&mut self, slots: usize) -> Result<(), MailboxError> {
         let end = self.outbox.position + slots as u64;
         if end <= self.outbox.limit() { Ok(()) } else { self.find_credit(end) }
+    }
+
+    /// Whether the peer's ring has room for a record of `len` bytes.
+    pub(crate) fn has_room(&mut self, len: usize) -> Result<bool, MailboxError> {
+        match self.reserve(self.outbox.geometry.slots_for(len)) {
+            Err(MailboxError::Full) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
     /// Raises the limit as far as the peer allows, and succeeds if that reaches `end`.
@@ -190,17 +205,13 @@ impl Channel<'_> {
         if self.closing {
             return Err(Disconnected::Closed.into());
         }
-        if self.owes_credit() {
-            self.report_credit();
-        }
         if self.inbox.geometry.framing == Framing::Immediate {
             self.drain_completions()?;
         }
         self.collect_credit(end).map_err(|violation| self.reject(violation))?;
-        self.outbox.set_limit(self.ledger.granted + self.outbox.geometry.slots);
-        self.ledger.blocked = end > self.outbox.limit();
-        if self.ledger.blocked {
-            self.ledger.refusal.get_or_insert(Refusal::Credit(self.ledger.granted));
+        self.outbox.set_limit(self.credit_window.granted + self.outbox.geometry.slots);
+        if end > self.outbox.limit() {
+            self.note_refusal(Refusal::Credit(self.credit_window.granted));
             self.counters.credit_stalls.add(1);
             return Err(MailboxError::Full);
         }
@@ -208,35 +219,35 @@ impl Channel<'_> {
     }
 
     fn collect_credit(&mut self, end: u64) -> Result<(), Violation> {
-        let Self { ledger, inbox, outbox, counters, .. } = self;
+        let Self { credit_window, inbox, outbox, counters, .. } = self;
         let filled = outbox.position;
-        if let Some(credit) = ledger.announced.take() {
-            ledger.apply(credit, filled)?;
+        if let Some(credit) = credit_window.announced.take() {
+            credit_window.apply(credit, filled)?;
         }
         let word = inbox.credit_word();
-        if let Some(credit) = CreditWord::decode(word).filter(|_| word != ledger.word) {
-            ledger.word = word;
-            ledger.apply(credit, filled)?;
+        if let Some(credit) = CreditWord::decode(word).filter(|_| word != credit_window.word) {
+            credit_window.word = word;
+            credit_window.apply(credit, filled)?;
         }
         let received = counters.received.get();
-        if ledger.searched_records < received {
-            (ledger.searched, ledger.searched_records) = (inbox.next(), received);
-            ledger.apply(Header::credit_of(ledger.latest), filled)?;
+        if credit_window.searched_records < received {
+            (credit_window.searched, credit_window.searched_records) = (inbox.next(), received);
+            credit_window.apply(Header::credit_of(credit_window.latest), filled)?;
         }
-        if end <= ledger.granted + outbox.geometry.slots && filled < ledger.search_due {
+        if end <= credit_window.granted + outbox.geometry.slots && filled < credit_window.search_due {
             return Ok(());
         }
 
-        ledger.search_due = filled + SEARCH_INTERVAL;
+        credit_window.search_due = filled + SEARCH_INTERVAL;
         let polled = inbox.geometry.framing != Framing::Immediate;
-        while ledger.searched.position < inbox.position + inbox.geometry.slots
-            && (polled || ledger.searched_records < received + inbox.announced)
-            && let Found::Whole { header } = inbox.examine(ledger.searched)?
+        while credit_window.searched.position < inbox.position + inbox.geometry.slots
+            && (polled || credit_window.searched_records < received + inbox.announced)
+            && let Found::Whole { header } = inbox.examine(credit_window.searched)?
         {
-            ledger.apply(Header::credit_of(header), filled)?;
+            credit_window.apply(Header::credit_of(header), filled)?;
             let slots = inbox.geometry.slots_for(Header::len_of(header));
-            ledger.searched.advance(slots, &inbox.geometry);
-            ledger.searched_records += 1;
+            credit_window.searched.advance(slots, &inbox.geometry);
+            credit_window.searched_records += 1;
         }
         Ok(())
     }

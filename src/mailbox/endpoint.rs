@@ -4,15 +4,16 @@ use alloc::sync::Arc;
 
 use bluebell_layouts::mailbox::{Framing, MailboxKeys};
 
-use super::channel::{Channel, News};
-use super::credit::Ledger;
+use super::channel::Channel;
+use super::credit::CreditWindow;
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::ring::Cargo;
+use super::ring::Contents;
 use super::send::MAX_INLINE;
 use super::{Arrival, MailboxOptions};
-use crate::connect::{ConnectError, Link};
-use crate::{Access, Placement, PostError, QueueOptions, RemoteSpan};
+use crate::connect::{ConnectError, Link, LinkedQueue};
+use crate::transport::rc::Qp;
+use crate::{Access, Placement, PostError, QueueOptions, QueuePair, RemoteSpan};
 
 /// Sends beyond this wait for the device even if the peer's ring has room.
 const MAX_SENDS: u64 = 1024;
@@ -26,14 +27,14 @@ const MIN_POLLED_SENDS: u64 = 254;
 
 /// One end's ring, waiting for the peer's keys.
 #[derive(Debug)]
-pub struct Prepared {
+pub(crate) struct Prepared {
     inbox: Inbox,
-    outbound: Cargo,
+    outbound: Contents,
 }
 
 pub(super) fn queue<'q>(
     options: &MailboxOptions,
-    [outbound, inbound]: [Cargo; 2],
+    [outbound, inbound]: [Contents; 2],
     base: QueueOptions<'q>,
 ) -> QueueOptions<'q> {
     let announced =
@@ -47,9 +48,9 @@ pub(super) fn queue<'q>(
 }
 
 pub(super) fn prepare(
-    link: &mut Link<'_>,
+    link: &Link,
     options: &MailboxOptions,
-    [outbound, inbound]: [Cargo; 2],
+    [outbound, inbound]: [Contents; 2],
 ) -> Result<(Prepared, MailboxKeys), ConnectError> {
     let geometry = inbound.geometry(settle(link, options)?.framing());
     // Fresh, zeroed and under a new key, so nothing from another connection can be in it or reach
@@ -57,7 +58,7 @@ pub(super) fn prepare(
     let region = link.domain().region(geometry.memory(), Access::REMOTE_WRITE)?;
     if geometry.framing == Framing::Immediate {
         for _ in 0..geometry.receives() {
-            match link.queue.post_recv((), 0).map_err(|rejected| rejected.error) {
+            match link.queues().receive.post((), 0).map_err(|rejected| rejected.error) {
                 Ok(_) => {}
                 // A shared receive queue that other connections have already filled.
                 Err(PostError::Full) => break,
@@ -75,10 +76,10 @@ pub(super) fn prepare(
 }
 
 /// The mode in which this end will receive.
-fn settle(link: &Link<'_>, options: &MailboxOptions) -> Result<Arrival, ConnectError> {
+fn settle(link: &Link, options: &MailboxOptions) -> Result<Arrival, ConnectError> {
     if options.arrival != Arrival::Stamped
         || options.vouched
-        || link.queue.placement() != Placement::Unordered
+        || link.queues().placement() != Placement::Unordered
     {
         return Ok(options.arrival);
     }
@@ -91,10 +92,10 @@ fn settle(link: &Link<'_>, options: &MailboxOptions) -> Result<Arrival, ConnectE
 }
 
 pub(super) fn establish<'w>(
-    link: Link<'w>,
+    linked: LinkedQueue<'w>,
     Prepared { inbox, outbound }: Prepared,
     theirs: &MailboxKeys,
-) -> Result<Channel<'w>, ConnectError> {
+) -> Result<(Channel, QueuePair<'w>), ConnectError> {
     let framing = Framing::from_wire(theirs.framing)
         .ok_or_else(|| ConnectError::unsupported("the peer names an unknown arrival mode"))?;
     let geometry = outbound.geometry(framing);
@@ -103,29 +104,32 @@ pub(super) fn establish<'w>(
         return Err(ConnectError::unsupported("the peer's ring is at an impossible address"));
     }
     let remote = RemoteSpan::new(theirs.address, memory, theirs.key);
-    let staging = link.domain().region(memory, Access::empty())?;
-    let max_inline = link.queue.limits().max_inline;
+    let staging = linked.link.domain().region(memory, Access::empty())?;
+    let max_inline = linked.queue.limits().max_inline;
     if max_inline < size_of::<u64>() && framing != Framing::Immediate {
         return Err(ConnectError::unsupported(
             "the polled modes need a device that can send inline",
         ));
     }
-    Ok(Channel {
+    let LinkedQueue { link, queue } = linked;
+    let channel = Channel {
+        qp: Qp::new(queue.queues().clone()),
         outbox: Outbox::new(geometry, remote, staging, max_inline, link.epoch()),
-        ledger: Ledger::new(inbox.geometry.credit_step()),
+        credit_window: CreditWindow::new(inbox.geometry.credit_step()),
         link,
         inbox,
         counters: Arc::default(),
         unverified: None,
         violation: None,
         closing: false,
-        reported: News::default(),
-    })
+        reported_end: Default::default(),
+    };
+    Ok((channel, queue))
 }
 
-impl Channel<'_> {
+impl Channel {
     /// Refuses further sends, and returns how many records were ever sent.
-    pub(super) fn finish_sending(&mut self) -> u64 {
+    pub(crate) fn finish_sending(&mut self) -> u64 {
         self.closing = true;
         self.outbox.set_limit(0);
         self.counters.sent.get()
@@ -146,6 +150,7 @@ macro_rules! common_methods {
         }
 
         /// Whether the worker may sleep without missing a message, credit or the connection's end.
+        /// [`Worker::wait_any`](crate::Worker::wait_any) has no need of this.
         ///
         /// One event stands for any number of messages, and a send can take in what a receive was
         /// waiting for. Ask after the last call before sleeping, and after `false` try each
@@ -156,7 +161,7 @@ macro_rules! common_methods {
 
         /// The queue pair underneath, for its limits, counters and newest WQE.
         pub fn queue_pair(&self) -> &crate::QueuePair<'w> {
-            &self.channel.link.queue
+            &self.queue
         }
 
         /// What this end has done so far.
@@ -185,39 +190,56 @@ macro_rules! common_protocol {
         }
 
         fn queue<'q>(options: &MailboxOptions, base: QueueOptions<'q>) -> QueueOptions<'q> {
-            endpoint::queue(options, Self::cargo(options), base)
+            endpoint::queue(options, Self::contents(options), base)
         }
 
         fn prepare(
-            link: &mut Link<'w>,
+            link: &Link,
             options: &MailboxOptions,
             _: &MailboxTerms,
         ) -> Result<(Self::Prepared, MailboxKeys), ConnectError> {
-            endpoint::prepare(link, options, Self::cargo(options))
+            endpoint::prepare(link, options, Self::contents(options))
         }
 
         fn establish(
-            link: Link<'w>,
+            linked: crate::connect::LinkedQueue<'w>,
             ours: Self::Prepared,
             theirs: &MailboxKeys,
         ) -> Result<Self, ConnectError> {
-            endpoint::establish(link, ours, theirs).map(Self::over)
+            endpoint::establish(linked, ours, theirs).map(Self::over)
         }
 
         #[inline(always)]
-        fn link(&self) -> &Link<'w> {
+        fn link(&self) -> &Link {
             &self.channel.link
         }
 
         #[inline(always)]
-        fn link_mut(&mut self) -> &mut Link<'w> {
+        fn link_mut(&mut self) -> &mut Link {
             &mut self.channel.link
         }
 
-        fn finish_sending(&mut self) -> Result<Option<u64>, crate::connect::Disconnected> {
-            Ok(Some(self.channel.finish_sending()))
+        fn finish_sending(&mut self) -> u64 {
+            self.channel.finish_sending()
         }
     };
 }
 
-pub(super) use {common_methods, common_protocol};
+/// Their implementation of `Source`.
+macro_rules! common_source {
+    () => {
+        fn status(&self) -> crate::worker::Status {
+            self.channel.status()
+        }
+
+        fn wakers(&self) -> &crate::queue::Wakers {
+            &self.channel.link.readiness().wakers
+        }
+
+        fn workers(&self) -> &[alloc::rc::Rc<crate::worker::WorkerState>] {
+            core::slice::from_ref(self.channel.link.worker())
+        }
+    };
+}
+
+pub(super) use {common_methods, common_protocol, common_source};

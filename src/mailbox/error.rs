@@ -5,7 +5,8 @@ use thiserror::Error;
 use crate::PostError;
 use crate::connect::Disconnected;
 
-/// Why a message was not sent or received. After any but the last three the mailbox works on.
+/// Why a message was not sent or received. After `Full`, `TooLong`, `BufferTooSmall`, `TimedOut` and
+/// `WrongWorker` the mailbox works on.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
 // A whole word for the tag, so that a `Result` of this is tested without a copy.
@@ -40,6 +41,9 @@ pub enum MailboxError {
     /// The peer broke the protocol, and the connection was aborted.
     #[error("the peer broke the mailbox protocol: {0}")]
     Protocol(Violation),
+    /// A [`FanIn`](super::FanIn) cannot receive from this member, and has taken nothing from it.
+    #[error("the mailbox is on another worker than its fan-in; remove it, and use a fan-in of its own worker")]
+    WrongWorker,
 }
 
 /// Something that no correct peer writes.

@@ -1,17 +1,20 @@
 //! One receiver for many senders.
 
-use alloc::collections::VecDeque;
+use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::mem;
+use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use core::{fmt, mem, slice};
 
 use bluebell_layouts::Layout;
 use thiserror::Error;
 
 use super::channel::Channel;
 use super::{Mailbox, MailboxError, Records};
-use crate::{Deadline, Event, Instant, Worker};
+use crate::queue::{Entry, ReadyList, Wakers};
+use crate::worker::{Attempt, Lease, Scope, Source, Status, Waitable, WorkerState, wait_on};
+use crate::{Deadline, Event, Worker};
 
 /// Names a mailbox in a [`FanIn`]. The name of a removed one never reaches another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -27,7 +30,7 @@ impl PeerId {
     }
 }
 
-/// One peer's connection has ended. It is reported once, and the other peers go on.
+/// One peer's connection has ended, or its mailbox is on another worker. It is reported once, and the other peers go on.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[error("peer {}: {error}", peer.index)]
 #[non_exhaustive]
@@ -47,68 +50,74 @@ impl<'w> Member<'w> for Records<'w> {}
 
 mod sealed {
     pub(crate) trait Member<'w> {
-        fn channel(&mut self) -> &mut super::Channel<'w>;
+        fn channel(&self) -> &super::Channel;
+        fn channel_mut(&mut self) -> &mut super::Channel;
     }
 }
 
 impl<'w, S, R> sealed::Member<'w> for Mailbox<'w, S, R> {
-    fn channel(&mut self) -> &mut Channel<'w> {
+    fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    fn channel_mut(&mut self) -> &mut Channel {
         &mut self.channel
     }
 }
 
 impl<'w> sealed::Member<'w> for Records<'w> {
-    fn channel(&mut self) -> &mut Channel<'w> {
+    fn channel(&self) -> &Channel {
+        &self.channel
+    }
+
+    fn channel_mut(&mut self) -> &mut Channel {
         &mut self.channel
     }
 }
 
 #[derive(Debug)]
-struct Seat<M> {
+struct Slot<M> {
     mailbox: Option<M>,
     serial: u64,
+    state: SlotState,
+    /// The token that its mailbox had before, and gets back.
+    token: Option<u64>,
 }
 
-/// Where a seat stands in the order of turns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Standing {
-    Idle,
-    Queued,
-    /// Its connection's end has been reported.
+enum SlotState {
+    Attached,
+    /// The program has had the mailbox mutably, and may have put another in its place.
+    Lent,
+    /// Its error has been reported.
     Ended,
+    /// Both.
+    EndedAndLent,
 }
 
 /// Receives from many mailboxes of one worker, one message from each in turn.
 ///
 /// Each sender has its own ring, so none can delay or corrupt another. Mailboxes in the polled modes
-/// are looked at on every turn. Those in immediate mode cost nothing until the worker reports them
-/// ready, which is what lets one thread serve thousands on a shared completion queue.
-///
-/// A fan-in polls its worker, and keeps the events that are not its own for
-/// [`take_event`](Self::take_event).
-#[derive(Debug)]
+/// are looked at on every round. Those in immediate mode cost nothing until they are ready, which is
+/// what lets one thread serve thousands. A member stays ready until the fan-in has drained it,
+/// whatever else polls the worker meanwhile.
 pub struct FanIn<'w, M> {
     worker: &'w Worker,
-    seats: Vec<Seat<M>>,
-    /// Apart from the seats, so that giving a turn misses no cache.
-    standings: Vec<Standing>,
-    vacant: Vec<u32>,
-    /// The seats that may have a message, in the order of their turns.
-    turns: VecDeque<u32>,
-    /// The messages still to be taken before the worker is polled again.
+    slots: Vec<Slot<M>>,
+    len: usize,
+    /// The slots that may have a message, in the order of their turns.
+    ready: Rc<ReadyList>,
+    /// The messages still to be taken before the worker looks for more.
     round: usize,
     /// Whether a turn has taken in what a refused send was waiting for.
-    has_news_for_sender: bool,
-    events: VecDeque<Event>,
+    has_news_for_sender: Cell<bool>,
     /// The upper half of its members' tokens.
     mark: u32,
+    _lease: Lease<'w>,
 }
 
-/// The most events that one call takes from the worker, and the most kept for the user.
-const EVENTS: usize = 64;
-
-/// Few enough messages that one poll can take in the events of all that came meanwhile.
-const LONGEST_ROUND: usize = EVENTS / 2;
+/// The most messages between two looks for members that have become ready.
+const LONGEST_ROUND: usize = 32;
 
 impl<'w, M: Member<'w>> FanIn<'w, M> {
     /// An empty set, for mailboxes of `worker`.
@@ -116,172 +125,169 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         static MADE: AtomicU32 = AtomicU32::new(0);
         Self {
             worker,
-            seats: Vec::new(),
-            standings: Vec::new(),
-            vacant: Vec::new(),
-            turns: VecDeque::new(),
+            slots: Vec::new(),
+            len: 0,
+            ready: Rc::default(),
             round: 0,
-            has_news_for_sender: false,
-            events: VecDeque::with_capacity(EVENTS),
+            has_news_for_sender: Cell::new(false),
             mark: 1 << 31 | MADE.fetch_add(1, Relaxed),
+            _lease: Lease::default(),
         }
     }
 
     /// Adds a mailbox and takes over its token, giving it one with the top bit set.
-    pub fn insert(&mut self, mut mailbox: M) -> PeerId {
-        let index = self.vacant.pop().unwrap_or_else(|| {
-            self.seats.push(Seat { mailbox: None, serial: 0 });
-            self.standings.push(Standing::Idle);
-            self.turns.reserve(self.seats.len() - self.turns.len());
-            self.seats.len() as u32 - 1
-        });
-        mailbox.channel().link.queue.set_token(u64::from(self.mark) << 32 | u64::from(index));
-        let seat = &mut self.seats[index as usize];
-        (seat.mailbox, seat.serial) = (Some(mailbox), seat.serial + 1);
-        if let standing @ Standing::Ended = &mut self.standings[index as usize] {
-            *standing = Standing::Idle;
+    ///
+    /// A mailbox of another worker is left as it is, and the next receive reports it as that member's
+    /// [`MailboxError::WrongWorker`].
+    pub fn insert(&mut self, mailbox: M) -> PeerId {
+        let index = self.ready.add_key();
+        if index as usize == self.slots.len() {
+            self.slots.push(Slot { mailbox: None, serial: 0, state: SlotState::Lent, token: None });
         }
-        let peer = PeerId { index, serial: seat.serial };
-        self.give_turn(index);
+        let slot = &mut self.slots[index as usize];
+        (slot.mailbox, slot.serial, slot.state) = (Some(mailbox), slot.serial + 1, SlotState::Lent);
+        let peer = PeerId { index, serial: slot.serial };
+        self.len += 1;
+        self.attach(index);
+        self.ready.mark(index);
         peer
     }
 
-    /// Takes a mailbox out, with whatever it has not delivered.
+    /// Makes the mailbox in a slot one of its own, unless it is already. False if it cannot be.
+    #[cold]
+    fn attach(&mut self, index: u32) -> bool {
+        let slot = &mut self.slots[index as usize];
+        let Some(link) = slot.mailbox.as_ref().map(|mailbox| &mailbox.channel().link) else {
+            return false;
+        };
+        if !Rc::ptr_eq(link.worker(), self.worker.state()) {
+            return false;
+        }
+        let readiness = link.readiness();
+        slot.token = readiness.token();
+        readiness.set_token(Some(u64::from(self.mark) << 32 | u64::from(index)));
+        readiness.set_owner(Some(Entry { list: Rc::clone(&self.ready), key: index }));
+        true
+    }
+
+    /// Takes a mailbox out, with whatever it has not delivered and the token that it had.
     pub fn remove(&mut self, peer: PeerId) -> Option<M> {
-        let seat = self.seats.get_mut(peer.index()).filter(|seat| seat.serial == peer.serial)?;
-        seat.mailbox.take().inspect(|_| self.vacant.push(peer.index))
+        let slot = self.slots.get_mut(peer.index()).filter(|slot| slot.serial == peer.serial)?;
+        let mailbox = slot.mailbox.take()?;
+        let readiness = mailbox.channel().link.readiness();
+        if readiness.is_owned_by(&self.ready, peer.index) {
+            readiness.set_owner(None);
+            readiness.set_token(slot.token);
+            if mailbox.channel().has_input() {
+                readiness.raise_event();
+            }
+        }
+        self.ready.remove_key(peer.index);
+        self.len -= 1;
+        Some(mailbox)
     }
 
     /// A mailbox, to look at.
     pub fn get(&self, peer: PeerId) -> Option<&M> {
-        self.seats.get(peer.index()).filter(|seat| seat.serial == peer.serial)?.mailbox.as_ref()
+        self.slots.get(peer.index()).filter(|slot| slot.serial == peer.serial)?.mailbox.as_ref()
     }
 
     /// A mailbox, to reply on.
     #[inline]
     pub fn get_mut(&mut self, peer: PeerId) -> Option<&mut M> {
-        // A send can take in the completion that would have reported it ready.
-        self.give_turn(peer.index);
-        self.seats.get_mut(peer.index()).filter(|seat| seat.serial == peer.serial)?.mailbox.as_mut()
+        let slot = self.slots.get_mut(peer.index()).filter(|slot| slot.serial == peer.serial)?;
+        slot.lend(&self.ready, peer.index)
     }
 
     /// Every mailbox.
     pub fn iter(&self) -> impl Iterator<Item = (PeerId, &M)> {
-        self.seats.iter().zip(0..).filter_map(|(seat, index)| {
-            Some((PeerId { index, serial: seat.serial }, seat.mailbox.as_ref()?))
+        self.slots.iter().zip(0..).filter_map(|(slot, index)| {
+            Some((PeerId { index, serial: slot.serial }, slot.mailbox.as_ref()?))
         })
     }
 
     /// Every mailbox, to send to or to close.
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (PeerId, &mut M)> {
-        // As in `get_mut`.
-        (0..self.seats.len() as u32).for_each(|index| self.give_turn(index));
-        self.seats.iter_mut().zip(0..).filter_map(|(seat, index)| {
-            Some((PeerId { index, serial: seat.serial }, seat.mailbox.as_mut()?))
+        let ready = &*self.ready;
+        self.slots.iter_mut().zip(0..).filter_map(move |(slot, index)| {
+            Some((PeerId { index, serial: slot.serial }, slot.lend(ready, index)?))
         })
     }
 
     /// How many mailboxes it holds.
     pub fn len(&self) -> usize {
-        self.seats.len() - self.vacant.len()
+        self.len
     }
 
     /// Whether it holds none.
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.len == 0
     }
 
     /// Whether the worker may sleep without missing a message from any member, or room in one that
     /// answered `Full`. Ask last of all, and after `false` try everything again.
+    /// [`Worker::wait_any`] has no need of this.
     pub fn can_sleep(&mut self) -> bool {
-        !mem::take(&mut self.has_news_for_sender) && self.turns.is_empty()
+        self.worker.state().find_messages();
+        !self.has_news_for_sender.take() && self.ready.is_empty()
     }
 
-    /// An event that this fan-in took from the worker and that is not about a member. Of more than
-    /// 64 different ones that are left untaken, the oldest are lost.
+    /// The worker's next event that is not about a member, among those that it has found already.
     pub fn take_event(&mut self) -> Option<Event> {
-        self.events.pop_front()
+        let worker = self.worker.state();
+        core::iter::from_fn(|| worker.next_event()).find(|event| !self.notify(event))
     }
 
     /// As [`take_event`](Self::take_event), but while there is nothing to do it waits: for such an
-    /// event, for news of a member, or until `deadline`. Call it between `try_recv`s in a loop that
-    /// also serves a listener. It never waits while a member is in a polled mode.
+    /// event, for news of a member, or until `deadline`. It never waits while a member is in a polled
+    /// mode.
     #[inline]
     pub fn wait_event(&mut self, deadline: impl Into<Deadline>) -> Option<Event> {
-        if self.events.is_empty()
-            && self.can_sleep()
-            && let Some(event) = self.worker.wait(deadline)
-        {
-            self.sort(event);
+        let worker = self.worker.state();
+        let mut attempt = || match self.take_event() {
+            None if !self.has_news_for_sender.take() && self.ready.is_empty() => Attempt::Blocked,
+            event => Attempt::Done(event),
+        };
+        if let Attempt::Done(event) = attempt() {
+            return event;
         }
-        self.take_event()
+        wait_on(slice::from_ref(worker), Scope::Everything, deadline.into().on(worker), attempt)?
     }
 
-    /// Takes an event that something else polled from the worker. False if it is not about a member.
+    /// Whether an event that was polled from the worker is about a member. The fan-in knows of it
+    /// already, so nothing is lost if this is never called.
     #[inline]
     pub fn notify(&mut self, event: &Event) -> bool {
-        let &Event::Ready(token) = event else { return false };
-        let ours = (token >> 32) as u32 == self.mark;
-        if ours {
-            self.give_turn(token as u32);
-        }
-        ours
-    }
-
-    #[inline]
-    fn give_turn(&mut self, index: u32) {
-        if let Some(standing @ Standing::Idle) = self.standings.get_mut(index as usize) {
-            *standing = Standing::Queued;
-            self.turns.push_back(index);
-        }
-    }
-
-    #[inline]
-    fn poll_worker(&mut self) {
-        if let Some(event) = self.worker.poll() {
-            self.take_events(event);
-        }
+        matches!(event, Event::Ready(token) if (token >> 32) as u32 == self.mark)
     }
 
     /// With many peers little of their state is in the cache. It is asked for a step at a time for
-    /// all that are ready, so that the misses overlap.
+    /// all that have a turn, so that the misses overlap.
     #[inline(never)]
-    fn take_events(&mut self, first: Event) {
-        let (worker, waiting) = (self.worker, self.turns.len());
-        self.sort(first);
-        for _ in 1..EVENTS {
-            let Some(token) = worker.next_ready() else { break };
-            self.sort(Event::Ready(token));
-        }
-        for step in [Channel::prefetch_self, Channel::prefetch] {
-            for &index in self.turns.range(waiting..) {
-                if let Some(Seat { mailbox: Some(mailbox), .. }) =
-                    self.seats.get_mut(index as usize)
-                {
-                    step(mailbox.channel());
-                }
-            }
+    fn begin_round(&mut self) {
+        self.worker.state().find_messages();
+        self.round = self.ready.len().min(LONGEST_ROUND);
+        if self.round > 1 {
+            let channel = |index: u32| Some(self.slots.get(index as usize)?.mailbox.as_ref()?.channel());
+            self.ready.peek(self.round, |index| _ = channel(index).map(Channel::prefetch_self));
+            self.ready.peek(self.round, |index| _ = channel(index).map(Channel::prefetch));
         }
     }
 
-    #[inline(always)]
-    fn sort(&mut self, event: Event) {
-        if !self.notify(&event) {
-            self.keep(event);
+    /// Finds a message, and drives the worker if there is none.
+    #[inline]
+    fn poll<T>(
+        &mut self,
+        receive: impl FnMut(&mut M) -> Result<Option<T>, MailboxError>,
+    ) -> Result<Option<(PeerId, T)>, PeerError> {
+        let found = self.next(receive)?;
+        if found.is_none() {
+            self.worker.state().progress_with_kernel(self.worker.now());
         }
+        Ok(found)
     }
 
-    #[cold]
-    fn keep(&mut self, event: Event) {
-        if !self.events.contains(&event) {
-            if self.events.len() == EVENTS {
-                self.events.pop_front();
-            }
-            self.events.push_back(event);
-        }
-    }
-
-    /// Finds a message. The worker is polled once in a round of turns, and before giving up.
+    /// The worker looks for messages once in a round of turns, and before this gives up.
     #[inline]
     fn next<T>(
         &mut self,
@@ -290,8 +296,7 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         loop {
             let is_new_round = self.round == 0;
             if is_new_round {
-                self.poll_worker();
-                self.round = self.turns.len().min(LONGEST_ROUND);
+                self.begin_round();
             }
             let found = self.take_turns(&mut receive)?;
             self.round = if found.is_some() { self.round.saturating_sub(1) } else { 0 };
@@ -301,57 +306,104 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         }
     }
 
-    /// Gives each waiting mailbox at most one turn, until one has a message.
+    /// Gives each ready mailbox at most one turn, until one has a message.
     #[inline(always)]
     fn take_turns<T>(
         &mut self,
         mut receive: impl FnMut(&mut M) -> Result<Option<T>, MailboxError>,
     ) -> Result<Option<(PeerId, T)>, PeerError> {
-        for _ in 0..self.turns.len() {
-            let Some(index) = self.turns.pop_front() else { break };
-            let Some(seat) = self.seats.get_mut(index as usize) else { continue };
-            let Some(standing) = self.standings.get_mut(index as usize) else { continue };
-            *standing = Standing::Idle;
-            let Some(mailbox) = &mut seat.mailbox else { continue };
-            let peer = PeerId { index, serial: seat.serial };
-            let received = receive(mailbox);
-            if mailbox.channel().take_news_for_sender() {
-                self.has_news_for_sender = true;
+        for _ in 0..self.ready.len() {
+            let Some(index) = self.ready.pop() else { break };
+            let state = self.slots.get(index as usize).map(|slot| slot.state);
+            if state != Some(SlotState::Attached) && !self.take_back(index)? {
+                continue;
             }
-            match received {
-                Ok(Some(message)) => {
-                    if !mailbox.channel().is_drained() {
-                        self.give_turn(index);
-                    }
-                    return Ok(Some((peer, message)));
-                }
-                Ok(None) if mailbox.channel().receiver_can_sleep() => {}
-                Ok(None) => self.give_turn(index),
-                Err(error) => {
-                    *standing = Standing::Ended;
-                    return Err(PeerError { peer, error });
-                }
+            let Some(slot) = self.slots.get_mut(index as usize) else { continue };
+            let Some(mailbox) = &mut slot.mailbox else { continue };
+            let ticker = &mut mailbox.channel_mut().link.ticker;
+            if ticker.is_due() {
+                ticker.reset();
+                // Listed again first, since a hook may panic.
+                self.ready.mark(index);
+                self.worker.state().progress_with_kernel(self.worker.now());
+                self.ready.withdraw(index);
+            }
+            let peer = PeerId { index, serial: slot.serial };
+            let received = receive(mailbox);
+            let channel = mailbox.channel();
+            channel.qp.readiness.withdraw_event();
+            if channel.take_news_for_sender() {
+                self.has_news_for_sender.set(true);
+                self.worker.state().lists.wake_later(&self.ready.wakers);
+            }
+            let message = received.map_err(|error| {
+                slot.state = SlotState::Ended;
+                PeerError { peer, error }
+            })?;
+            if channel.is_polled() || channel.has_input() {
+                self.ready.mark(index);
+            }
+            if let Some(message) = message {
+                return Ok(Some((peer, message)));
             }
         }
         Ok(None)
     }
 
+    /// Looks at a slot that is not simply attached, and says whether its mailbox is to have a turn.
+    #[inline(never)]
+    fn take_back(&mut self, index: u32) -> Result<bool, PeerError> {
+        let Some(Slot { mailbox: Some(mailbox), serial, state, .. }) = self.slots.get_mut(index as usize)
+        else {
+            return Ok(false);
+        };
+        let (link, peer) = (&mailbox.channel().link, PeerId { index, serial: *serial });
+        let was = mem::replace(state, SlotState::Ended);
+        let has_ended = matches!(was, SlotState::Ended | SlotState::EndedAndLent);
+        let is_live = if link.readiness().is_owned_by(&self.ready, index) {
+            !has_ended
+        } else if was != SlotState::Ended && self.attach(index) {
+            true
+        } else if has_ended {
+            false
+        } else {
+            return Err(PeerError { peer, error: MailboxError::WrongWorker });
+        };
+        if is_live {
+            self.slots[index as usize].state = SlotState::Attached;
+        }
+        Ok(is_live)
+    }
+
     fn wait<T>(
         &mut self,
-        deadline: Instant,
+        deadline: Deadline,
         mut receive: impl FnMut(&mut M) -> Result<Option<T>, MailboxError>,
     ) -> Result<Option<(PeerId, T)>, PeerError> {
-        loop {
-            let found = self.next(&mut receive)?;
-            if found.is_some() || self.worker.now() >= deadline {
-                return Ok(found);
-            }
-            if !self.turns.is_empty() {
-                self.worker.relax();
-            } else if let Some(event) = self.worker.wait(deadline) {
-                self.sort(event);
-            }
+        let worker = self.worker.state();
+        let mut attempt = || match self.next(&mut receive).transpose() {
+            Some(outcome) => Attempt::Done(outcome),
+            None if self.ready.is_empty() => Attempt::Blocked,
+            None => Attempt::Spin,
+        };
+        match attempt() {
+            Attempt::Done(outcome) => outcome.map(Some),
+            _ => wait_on(slice::from_ref(worker), Scope::Everything, deadline.on(worker), attempt).transpose(),
         }
+    }
+}
+
+impl<M> Slot<M> {
+    /// Lends the mailbox, and gives the slot a turn in which to see what became of it.
+    #[inline]
+    fn lend(&mut self, ready: &ReadyList, index: u32) -> Option<&mut M> {
+        let mailbox = self.mailbox.as_mut()?;
+        self.state = match self.state {
+            SlotState::Attached | SlotState::Lent => SlotState::Lent,
+            SlotState::Ended | SlotState::EndedAndLent => SlotState::EndedAndLent,
+        };
+        ready.mark(index);
+        Some(mailbox)
     }
 }
 
@@ -359,7 +411,7 @@ impl<'w, S: Layout, R: Layout> FanIn<'w, Mailbox<'w, S, R>> {
     /// Takes a message from the next peer in turn that has one.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<(PeerId, R)>, PeerError> {
-        self.next(Mailbox::try_recv)
+        self.poll(|mailbox| mailbox.channel.receive_typed())
     }
 
     /// Waits for a message until `deadline`, and then gives `None`.
@@ -367,8 +419,7 @@ impl<'w, S: Layout, R: Layout> FanIn<'w, Mailbox<'w, S, R>> {
         &mut self,
         deadline: impl Into<Deadline>,
     ) -> Result<Option<(PeerId, R)>, PeerError> {
-        let deadline = deadline.into().on(self.worker);
-        self.wait(deadline, Mailbox::try_recv)
+        self.wait(deadline.into(), |mailbox| mailbox.channel.receive_typed())
     }
 }
 
@@ -376,7 +427,7 @@ impl<'w> FanIn<'w, Records<'w>> {
     /// Takes a record from the next peer in turn that has one.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<(PeerId, &[u8])>, PeerError> {
-        Ok(self.next(Records::receive_to_lend)?.and_then(|found| self.lend(found)))
+        Ok(self.poll(Self::receive)?.and_then(|found| self.lend(found)))
     }
 
     /// Waits for a record until `deadline`, and then gives `None`.
@@ -384,12 +435,45 @@ impl<'w> FanIn<'w, Records<'w>> {
         &mut self,
         deadline: impl Into<Deadline>,
     ) -> Result<Option<(PeerId, &[u8])>, PeerError> {
-        let deadline = deadline.into().on(self.worker);
-        Ok(self.wait(deadline, Records::receive_to_lend)?.and_then(|found| self.lend(found)))
+        Ok(self.wait(deadline.into(), Self::receive)?.and_then(|found| self.lend(found)))
+    }
+
+    #[inline]
+    fn receive(records: &mut Records<'w>) -> Result<Option<Range<usize>>, MailboxError> {
+        records.channel.receive(&mut records.lent)
     }
 
     #[inline]
     fn lend(&self, (peer, record): (PeerId, Range<usize>)) -> Option<(PeerId, &[u8])> {
         Some((peer, self.get(peer)?.lent.get(record)?))
+    }
+}
+
+impl<'w, M: Member<'w>> Waitable for FanIn<'w, M> {}
+
+impl<'w, M: Member<'w>> Source for FanIn<'w, M> {
+    fn status(&self) -> Status {
+        let has_turn = |index: u32| match self.slots.get(index as usize) {
+            Some(Slot { mailbox: Some(mailbox), state: SlotState::Attached, .. }) => {
+                let channel = mailbox.channel();
+                !channel.is_polled() || channel.has_input() || channel.has_news_for_sender()
+            }
+            _ => true,
+        };
+        Status::of(self.ready.any(has_turn) || self.has_news_for_sender.take(), !self.ready.is_empty())
+    }
+
+    fn wakers(&self) -> &Wakers {
+        &self.ready.wakers
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        slice::from_ref(self.worker.state())
+    }
+}
+
+impl<M: fmt::Debug> fmt::Debug for FanIn<'_, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FanIn").field("slots", &self.slots).finish_non_exhaustive()
     }
 }

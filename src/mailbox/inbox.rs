@@ -13,10 +13,10 @@ use bluebell_layouts::mailbox::{Framing, Header, checksum};
 use bluebell_mlx5::barrier::after_device_wrote;
 
 use super::Violation;
-use super::ring::{Cursor, Geometry, Lap, SHORT, START};
+use super::ring::{Place, Geometry, Lap, SHORT, START};
 use crate::Region;
 
-/// What lies at a cursor.
+/// What lies at a place in the ring.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Found {
     Nothing,
@@ -50,18 +50,19 @@ impl Inbox {
     }
 
     #[inline]
-    pub(super) fn next(&self) -> Cursor {
-        self.lap.cursor(self.position, &self.geometry)
+    pub(super) fn next(&self) -> Place {
+        self.lap.place(self.position, &self.geometry)
     }
 
-    /// The 64 bytes that would hold a short record at the cursor.
+    /// The 64 bytes that would hold a short record at the next place.
     #[inline(always)]
     pub(super) fn window(&self) -> Option<&[AtomicU64; 8]> {
         self.region.words().as_chunks().0.get(self.lap.window(self.position, &self.geometry))
     }
 
     /// Copies out the next record if it is whole and exactly fills `payload`, which holds at most
-    /// [`SHORT`] bytes, and returns its header. `None` settles nothing: ask [`Self::examine`].
+    /// [`SHORT`] bytes, and returns its header. `None` means that this fast path does not
+    /// apply, not that the ring is empty: ask [`Self::examine`].
     #[inline(always)]
     pub(super) fn copy_exact(&self, framing: Framing, payload: &mut [u8]) -> Option<u64> {
         let (len, window) = (payload.len(), self.window()?);
@@ -98,7 +99,8 @@ impl Inbox {
     }
 
     /// Copies the next record's window if the record is short and whole, and returns its header and
-    /// where in `copy` it starts. `None` settles nothing: ask [`Self::examine`].
+    /// where in `copy` it starts. `None` means that this fast path does not
+    /// apply, not that the ring is empty: ask [`Self::examine`].
     #[inline(always)]
     pub(super) fn copy_short(
         &self,
@@ -125,8 +127,14 @@ impl Inbox {
         Some((header, if stamped { SHORT - len } else { 0 }))
     }
 
+    /// In a polled mode, whether anything has been written where the next record starts.
+    pub(super) fn has_begun_next(&self) -> bool {
+        let next = self.next();
+        !next.is_vacant(Header::lap_of(self.word(self.geometry.header_at(next.offset))))
+    }
+
     /// Looks at the record that starts `at`. In immediate mode it must have been announced.
-    pub(super) fn examine(&mut self, at: Cursor) -> Result<Found, Violation> {
+    pub(super) fn examine(&mut self, at: Place) -> Result<Found, Violation> {
         let geometry = self.geometry;
         let header = self.word(geometry.header_at(at.offset));
         if Header::lap_of(header) != at.lap {
@@ -146,7 +154,7 @@ impl Inbox {
         Ok(if whole { Found::Whole { header } } else { Found::Part })
     }
 
-    fn is_stamped_throughout(&self, at: Cursor, header: u64) -> Result<bool, Violation> {
+    fn is_stamped_throughout(&self, at: Place, header: u64) -> Result<bool, Violation> {
         let (line, footprint) =
             (self.geometry.line, self.geometry.footprint(Header::len_of(header)));
         // Backwards, since the last line is the likeliest to be missing.
@@ -161,7 +169,7 @@ impl Inbox {
         Ok(true)
     }
 
-    fn verify(&mut self, at: Cursor, header: u64) -> bool {
+    fn verify(&mut self, at: Place, header: u64) -> bool {
         let claimed = self.word(at.offset + 8);
         let Some(copy) = self.verified.get_mut(..Header::len_of(header)) else { return false };
         self.region.read(at.offset + 16, copy).is_ok()

@@ -19,18 +19,18 @@ mod receive;
 mod records;
 mod ring;
 mod send;
-mod short;
 mod stats;
 mod terms;
 #[cfg(all(test, feature = "sim"))]
 mod tests;
 mod typed;
 
-pub(crate) use credit::Traffic;
+pub(crate) use channel::Channel;
+pub(crate) use endpoint::Prepared;
 pub use error::{MailboxError, Violation};
 pub use fan_in::{FanIn, Member, PeerError, PeerId};
 pub use options::{Arrival, MailboxOptions};
 pub use records::Records;
-pub(crate) use short::ShortRecord;
+pub(crate) use ring::ShortRecord;
 pub use stats::MailboxStats;
 pub use typed::Mailbox;

@@ -7,13 +7,13 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bluebell_layouts::mailbox::{CREDIT_MASK, Framing, Header, checksum};
 
-use super::ring::{Cursor, Geometry, Lap, WINDOW};
+use super::ring::{Place, Geometry, Lap, WINDOW};
 use crate::{Region, RemoteSpan, Span};
 
-/// Positions below which a short record needs no more thought: it has credit, lies in the current
-/// lap and can go inline. Only the gate of the peer's mode ever opens, and it may be out of date.
+/// Positions below which a short record takes the fast path: it has credit, lies in the current lap
+/// and can go inline. Only the limit of the peer's mode is ever above zero, and it may be too low.
 #[derive(Debug, Default)]
-pub(super) struct Gates {
+pub(super) struct InlineLimits {
     pub(super) stamped: u64,
     pub(super) immediate: u64,
     pub(super) checksummed: u64,
@@ -24,8 +24,8 @@ pub(super) struct Outbox {
     pub(super) geometry: Geometry,
     /// Where the next record goes.
     pub(super) position: u64,
-    pub(super) gates: Gates,
-    /// The lap that the gates were last worked out in.
+    pub(super) inline_limits: InlineLimits,
+    /// The lap that the inline limits were last worked out in.
     lap: Lap,
     /// The upper half of a header that holds only that lap's number.
     stamp: u32,
@@ -56,7 +56,7 @@ impl Outbox {
         Self {
             geometry,
             position: 0,
-            gates: Gates::default(),
+            inline_limits: InlineLimits::default(),
             lap: Lap::first(&geometry),
             stamp: 0,
             origin: 0,
@@ -75,20 +75,20 @@ impl Outbox {
         self.limit
     }
 
-    /// Closes the gates too, since the limit may be lower.
+    /// Zeroes the inline limits too, since the limit may be lower.
     pub(super) fn set_limit(&mut self, limit: u64) {
-        (self.limit, self.gates) = (limit, Gates::default());
+        (self.limit, self.inline_limits) = (limit, InlineLimits::default());
     }
 
     /// Where the next record goes.
-    pub(super) fn next(&mut self) -> Cursor {
+    pub(super) fn next(&mut self) -> Place {
         self.lap.reach(self.position, &self.geometry);
-        self.lap.cursor(self.position, &self.geometry)
+        self.lap.place(self.position, &self.geometry)
     }
 
-    /// Works out the gates afresh. False if the device cannot send short records inline.
+    /// Works out the inline limits afresh. False if the device cannot send short records inline.
     #[inline]
-    pub(super) fn open_gates(&mut self) -> bool {
+    pub(super) fn raise_inline_limits(&mut self) -> bool {
         if self.max_inline < 64 {
             return false;
         }
@@ -97,16 +97,16 @@ impl Outbox {
         let window = self.lap.window(self.position, &self.geometry) * WINDOW;
         self.origin = self.target(window, 0).address().wrapping_sub(passed);
         *match self.geometry.framing {
-            Framing::Stamped => &mut self.gates.stamped,
-            Framing::Immediate => &mut self.gates.immediate,
-            Framing::Checksummed => &mut self.gates.checksummed,
+            Framing::Stamped => &mut self.inline_limits.stamped,
+            Framing::Immediate => &mut self.inline_limits.immediate,
+            Framing::Checksummed => &mut self.inline_limits.checksummed,
         } = self.limit.min(self.lap.ends);
         true
     }
 
-    /// The header of the next record, which is below a gate.
+    /// The header of the next record, which is below an inline limit.
     #[inline(always)]
-    pub(super) fn gated_header(&self, len: usize, credit: u64) -> [u8; 8] {
+    pub(super) fn short_header(&self, len: usize, credit: u64) -> [u8; 8] {
         // By halves, which needs no shifts.
         let upper = (credit & CREDIT_MASK) as u32 | self.stamp;
         let mut header = [0; 8];
@@ -115,15 +115,15 @@ impl Outbox {
         header
     }
 
-    /// Part of the window of the next record, which is below a gate.
+    /// Part of the window of the next record, which is below an inline limit.
     #[inline(always)]
-    pub(super) fn gated_target(&self, offset: usize, len: usize) -> RemoteSpan {
+    pub(super) fn short_target(&self, offset: usize, len: usize) -> RemoteSpan {
         let window =
             self.origin.wrapping_add(self.position.wrapping_mul(self.geometry.stride as u64));
         self.at(window.wrapping_add(offset as u64), len)
     }
 
-    /// Part of the peer's memory. Offsets come from a cursor, which never leaves it.
+    /// Part of the peer's memory. Offsets come from a place in the ring, which never leaves it.
     #[inline(always)]
     pub(super) fn target(&self, offset: usize, len: usize) -> RemoteSpan {
         self.at(self.remote.address().wrapping_add(offset as u64), len)
@@ -138,7 +138,7 @@ impl Outbox {
     /// Frames a record in the mirror and returns the bytes to WRITE, or `None` if it is too long.
     pub(super) fn stage(
         &mut self,
-        at: Cursor,
+        at: Place,
         credit: u64,
         [mut head, mut body]: [&[u8]; 2],
     ) -> Option<Range<usize>> {

@@ -1,4 +1,4 @@
-//! Receiving. Short records take an inlined path, and everything else goes through `receive_any`.
+//! Receiving. Short records take one fast path, and everything else goes through `receive_any`.
 
 use core::ops::Range;
 use core::time::Duration;
@@ -8,92 +8,107 @@ use bluebell_layouts::mailbox::{CREDIT_MASK, Framing, Header, IMMEDIATE_IS_CREDI
 use bluebell_mlx5::barrier::before_device_overwrites;
 
 use super::channel::Channel;
-use super::inbox::Found;
-use super::ring::SHORT;
+use super::inbox::{Found, Inbox};
+use super::ring::{SHORT, ShortRecord};
 use super::{MailboxError, Violation};
 
 /// A checksum that is still wrong after this long is not waiting for the rest of a WRITE.
 pub(super) const PLACEMENT_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl Channel<'_> {
+impl Channel {
+    /// Fast path: takes the next record if `read` can copy it, and makes something of it. `read` also
+    /// gives its header. `None` means that this path does not apply, not that the ring is empty.
+    ///
+    /// Nothing here lends a record to code that is out of line, so its words can stay in registers.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn take_short<T>(
+        &mut self,
+        mut read: impl FnMut(&Inbox, Framing) -> Option<(u64, T)>,
+    ) -> Result<Option<T>, MailboxError> {
+        let mut take = #[inline(always)] |channel: &mut Self, framing| {
+            let next = channel.inbox.position + 1;
+            let (header, taken) = read(&channel.inbox, framing)?;
+            channel.release(framing, header, next);
+            Some(taken)
+        };
+        // Each mode has its own arm, so that the mode is tested for only once.
+        Ok(if self.inbox.is_stamped {
+            take(self, Framing::Stamped)
+        } else if self.inbox.geometry.framing == Framing::Checksummed {
+            take(self, Framing::Checksummed)
+        } else if self.is_announced()? {
+            take(self, Framing::Immediate)
+        } else {
+            None
+        })
+    }
+
+    /// Takes the next record by the fast path, if it exactly fills `record` and is `wanted`.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn take_exact_if(
+        &mut self,
+        record: &mut [u8],
+        wanted: impl Fn(&[u8]) -> bool,
+    ) -> Result<bool, MailboxError> {
+        if record.len() > SHORT || record.len() > self.inbox.geometry.max_len {
+            return Ok(false);
+        }
+        let taken = self.take_short(#[inline(always)] |inbox, framing| {
+            // A checksummed record's header has to be cleared, which only the general path does.
+            let header = (framing != Framing::Checksummed).then(|| inbox.copy_exact(framing, record))??;
+            wanted(record).then_some((header, ()))
+        });
+        Ok(taken?.is_some())
+    }
+
+    /// Copies the next record into `copy` by the fast path, and takes it if `accept`, which is told
+    /// where it lies, makes something of it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn take_short_if<T>(
+        &mut self,
+        copy: &mut ShortRecord,
+        mut accept: impl FnMut(&ShortRecord, Range<usize>) -> Option<T>,
+    ) -> Result<Option<T>, MailboxError> {
+        self.take_short(#[inline(always)] |inbox, framing| {
+            let (header, start) = inbox.copy_short(framing, copy)?;
+            Some((header, accept(copy, start..start + Header::len_of(header))?))
+        })
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn receive_typed<T: Layout>(&mut self) -> Result<Option<T>, MailboxError> {
-        // Each mode has its own arm, so that the mode is tested for only once.
-        if self.inbox.is_stamped {
-            if let Some(message) = self.take_exact(Framing::Stamped) {
+        if size_of::<T>() <= SHORT {
+            let taken = self.take_short(#[inline(always)] |inbox, framing| {
+                let mut message = T::zeroed();
+                Some((inbox.copy_exact(framing, message.bytes_mut())?, message))
+            });
+            if let Some(message) = taken? {
                 return Ok(Some(message));
             }
-        } else if self.inbox.geometry.framing == Framing::Immediate {
-            if !self.is_announced()? {
-                return self.idle().map(|()| None);
-            }
-            if let Some(message) = self.take_exact(Framing::Immediate) {
-                return Ok(Some(message));
-            }
-        } else if let Some(message) = self.take_exact(Framing::Checksummed) {
-            return Ok(Some(message));
         }
         // A second variable, so that the first can stay in registers.
         let mut message = T::zeroed();
         Ok(self.receive_any(message.bytes_mut())?.map(|_| message))
     }
 
-    /// Takes the next record if it is short, whole and a `T`. `None` settles nothing.
-    #[inline(always)]
-    fn take_exact<T: Layout>(&mut self, framing: Framing) -> Option<T> {
-        if size_of::<T>() > SHORT {
-            return None;
-        }
-        let (mut message, next) = (T::zeroed(), self.inbox.position + 1);
-        let header = self.inbox.copy_exact(framing, message.bytes_mut())?;
-        self.release(framing, header, next);
-        Some(message)
-    }
-
-    /// Copies the next record to somewhere in `buffer`, and says where.
+    /// Copies the next record to somewhere in `buffer`, and says where. A short one then needs no copy
+    /// of variable length.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn receive(
+    pub(crate) fn receive(
         &mut self,
         buffer: &mut [u8],
     ) -> Result<Option<Range<usize>>, MailboxError> {
-        if self.inbox.is_stamped {
-            if let Some(record) = self.take_short(Framing::Stamped, buffer) {
-                return Ok(Some(record));
-            }
-        } else if self.inbox.geometry.framing == Framing::Immediate {
-            if !self.is_announced()? {
-                return self.idle().map(|()| None);
-            }
-            if let Some(record) = self.take_short(Framing::Immediate, buffer) {
-                return Ok(Some(record));
-            }
+        if let Some(copy) = buffer.first_chunk_mut()
+            && let Some(record) = self.take_short_if(copy, |_, record| Some(record))?
+        {
+            return Ok(Some(record));
         }
         Ok(self.receive_any(buffer)?.map(|len| 0..len))
     }
 
-    /// Takes the next record if it is short and whole. `None` settles nothing.
-    #[inline(always)]
-    fn take_short(&mut self, framing: Framing, buffer: &mut [u8]) -> Option<Range<usize>> {
-        let next = self.inbox.position + 1;
-        let (header, start) = self.inbox.copy_short(framing, buffer.first_chunk_mut()?)?;
-        self.release(framing, header, next);
-        Some(start..start + Header::len_of(header))
-    }
-
-    /// Copies the next record to the start of `buffer`, and returns its length.
-    pub(super) fn receive_into(
-        &mut self,
-        buffer: &mut [u8],
-    ) -> Result<Option<usize>, MailboxError> {
-        if self.inbox.geometry.framing == Framing::Immediate && !self.is_announced()? {
-            return self.idle().map(|()| None);
-        }
-        self.receive_any(buffer)
-    }
-
     /// In immediate mode, false if the ring means nothing until another completion comes.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn is_announced(&mut self) -> Result<bool, MailboxError> {
+    fn is_announced(&mut self) -> Result<bool, MailboxError> {
         if self.inbox.announced != 0 {
             return Ok(true);
         }
@@ -111,36 +126,58 @@ impl Channel<'_> {
                 break;
             }
         }
+        if self.inbox.announced > 0 {
+            // No completion is left to say that these records are there.
+            self.qp.readiness.mark();
+        }
         Ok(())
     }
 
     /// Takes one completion, if there is one, and replaces the receive that it used.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll_completion(&mut self) -> Result<bool, MailboxError> {
-        let Some(completion) = self.link.queue.poll_recv() else { return Ok(false) };
+        let Some(completion) = self.qp.poll_recv() else { return Ok(false) };
         if completion.result().is_err() {
             return Ok(true);
         }
         let immediate = completion.immediate().unwrap_or(0);
         drop(completion);
         // This fails only on a failed queue pair, which the link reports.
-        let _ = self.link.queue.post_recv((), 0);
-        let room = self.inbox.geometry.slots - self.inbox.announced;
-        if (1..=room).contains(&u64::from(immediate)) {
-            self.inbox.announced += u64::from(immediate);
-        } else if u64::from(immediate ^ IMMEDIATE_IS_CREDIT) <= CREDIT_MASK {
-            self.ledger.announced = Some(u64::from(immediate) & CREDIT_MASK);
+        let _ = self.qp.receive.post((), 0);
+        if immediate == 1 && self.inbox.announced < self.inbox.geometry.slots {
+            self.inbox.announced += 1;
         } else {
-            return Err(self.reject(Violation::Announcement(immediate)));
+            self.take_in_immediate(immediate)?;
         }
         Ok(true)
     }
 
+    /// Takes in any immediate: credit, or the count of the records in a batch.
     #[inline(never)]
-    fn receive_any(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, MailboxError> {
+    fn take_in_immediate(&mut self, immediate: u32) -> Result<(), MailboxError> {
+        let room = self.inbox.geometry.slots - self.inbox.announced;
+        if is_credit(immediate) {
+            self.credit_window.announced = Some(u64::from(immediate) & CREDIT_MASK);
+            self.credit_taken_in();
+        } else if (1..=room).contains(&u64::from(immediate)) {
+            self.inbox.announced += u64::from(immediate);
+            // The caller takes at most one of them.
+            self.qp.readiness.mark();
+        } else {
+            return Err(self.reject(Violation::Announcement(immediate)));
+        }
+        Ok(())
+    }
+
+    /// General path: copies the next record to the start of `buffer`, and returns its length.
+    #[inline(never)]
+    pub(super) fn receive_any(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, MailboxError> {
+        if !self.is_polled() && !self.is_announced()? {
+            return self.check_input().map(|()| None);
+        }
         let header = match self.inbox.examine(self.inbox.next()) {
             Ok(Found::Whole { header }) => header,
-            Ok(Found::Nothing) => return self.idle().map(|()| None),
+            Ok(Found::Nothing) => return self.check_input().map(|()| None),
             Ok(Found::Part) => return self.await_rest().map(|()| None),
             Err(violation) => return Err(self.reject(violation)),
         };
@@ -157,21 +194,20 @@ impl Channel<'_> {
 
     /// Gives the next record's slots, which end at `position`, back to the peer.
     #[inline(always)]
-    pub(super) fn release(&mut self, framing: Framing, header: u64, position: u64) {
+    fn release(&mut self, framing: Framing, header: u64, position: u64) {
         if framing == Framing::Immediate {
             self.inbox.announced -= 1;
         }
         // The copy must be finished before any credit lets the peer overwrite its source.
         before_device_overwrites();
         self.inbox.position = position;
-        self.ledger.latest = header;
+        self.credit_window.latest = header;
         let counters = &*self.counters;
         counters.received.add(1);
         counters.received_bytes.add(Header::len_of(header) as u64);
-        if position >= self.ledger.quiet_until {
+        if position >= self.credit_window.quiet_until {
             self.finish_release();
         }
-        self.link.tick();
     }
 
     #[cold]
@@ -188,18 +224,19 @@ impl Channel<'_> {
                 _ => self.unverified = Some((position, now)),
             }
         }
-        self.idle()
+        self.check_input()
     }
 
-    /// What a poll that finds nothing does instead.
+    /// For a receive that found nothing: why no more will come, if that is so.
     #[inline(never)]
-    fn idle(&mut self) -> Result<(), MailboxError> {
-        if let Some(violation) = self.violation {
-            return Err(MailboxError::Protocol(violation));
+    pub(super) fn check_input(&self) -> Result<(), MailboxError> {
+        match self.violation {
+            Some(violation) => Err(MailboxError::Protocol(violation)),
+            None => Ok(self.link.check_input(self.counters.received.get())?),
         }
-        if self.owes_credit() {
-            self.report_credit();
-        }
-        Ok(self.link.idle(self.counters.received.get())?)
     }
+}
+
+pub(super) fn is_credit(immediate: u32) -> bool {
+    u64::from(immediate ^ IMMEDIATE_IS_CREDIT) <= CREDIT_MASK
 }

@@ -3,15 +3,15 @@
 use alloc::boxed::Box;
 use alloc::vec;
 use core::fmt;
-use core::ops::Range;
 
 use bluebell_layouts::mailbox::{MailboxKeys, MailboxTerms};
 
 use super::channel::Channel;
-use super::ring::{Cargo, SHORT};
-use super::{Arrival, MailboxError, MailboxOptions, Traffic, endpoint, terms};
+use super::ring::{Contents, SHORT};
+use super::{Arrival, MailboxError, MailboxOptions, endpoint, terms};
 use crate::connect::{ConnectError, Endpoint, Link, Protocol};
-use crate::{Deadline, QueueOptions};
+use crate::worker::{Source, Waitable};
+use crate::{Deadline, QueueOptions, QueuePair};
 
 /// One end of a connection that carries records of 0 to [`max_record`](Self::max_record) bytes:
 /// whole, in order and once each.
@@ -19,7 +19,8 @@ use crate::{Deadline, QueueOptions};
 /// Records are copied out of the ring and never lent from it, because a peer could write under a
 /// slice.
 pub struct Records<'w> {
-    pub(super) channel: Channel<'w>,
+    pub(super) channel: Channel,
+    queue: QueuePair<'w>,
     /// Holds the record that `try_recv` lends.
     pub(super) lent: Box<[u8]>,
 }
@@ -37,7 +38,8 @@ impl<'w> Records<'w> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_send_parts(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
         self.check_len(head.len() + body.len())?;
-        self.channel.send(head, body)
+        let sent = self.channel.send(head, body);
+        self.channel.after_send(sent)
     }
 
     /// Sends as many of `records` as there is room for, and returns how many, or fails with
@@ -46,16 +48,16 @@ impl<'w> Records<'w> {
     /// They take one doorbell and one WRITE, or two WRITEs where they cross the ring's end.
     pub fn try_send_batch(&mut self, records: &[impl AsRef<[u8]>]) -> Result<usize, MailboxError> {
         records.iter().try_for_each(|record| self.check_len(record.as_ref().len()))?;
-        self.channel.send_batch(records.iter().map(AsRef::as_ref))
+        let sent = self.channel.send_batch(records.iter().map(AsRef::as_ref));
+        self.channel.after_send(sent)
     }
 
     /// Whether the peer's ring has room for a record of `len` bytes.
     pub fn has_room(&mut self, len: usize) -> Result<bool, MailboxError> {
         self.check_len(len)?;
-        match self.channel.reserve(self.channel.outbox.geometry.slots_for(len)) {
-            Err(MailboxError::Full) => Ok(false),
-            outcome => outcome.map(|()| true),
-        }
+        let has_room = self.channel.has_room(len);
+        if has_room == Ok(true) { self.channel.link.tick() } else { self.channel.link.progress() }
+        has_room
     }
 
     /// Takes the next record, if all of it has arrived.
@@ -66,12 +68,8 @@ impl<'w> Records<'w> {
     /// everything has been received. [`MailboxError::Protocol`] if the peer wrote nonsense.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<&[u8]>, MailboxError> {
-        Ok(self.receive_to_lend()?.and_then(|record| self.lent.get(record)))
-    }
-
-    #[inline]
-    pub(super) fn receive_to_lend(&mut self) -> Result<Option<Range<usize>>, MailboxError> {
-        self.channel.receive(&mut self.lent)
+        let record = self.channel.poll(|channel| channel.receive(&mut self.lent))?;
+        Ok(record.and_then(|record| self.lent.get(record)))
     }
 
     /// Takes the next record, if all of it has arrived, into the start of `buffer`, and returns its
@@ -82,32 +80,7 @@ impl<'w> Records<'w> {
     /// As [`try_recv`](Self::try_recv), or [`MailboxError::BufferTooSmall`], which leaves the record
     /// where it is.
     pub fn try_recv_into(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, MailboxError> {
-        self.channel.receive_into(buffer)
-    }
-
-    /// Takes the next record into some part of `buffer`, and says which. A short one then needs no
-    /// copy of variable length.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn receive(
-        &mut self,
-        buffer: &mut [u8],
-    ) -> Result<Option<Range<usize>>, MailboxError> {
-        self.channel.receive(buffer)
-    }
-
-    /// Whether a receive would find nothing until the worker names this mailbox. Unlike
-    /// [`can_sleep`](Self::can_sleep) it takes in no completion, so it strands no task.
-    pub(crate) fn is_drained(&self) -> bool {
-        self.channel.is_drained()
-    }
-
-    /// Whether a send was refused for want of credit that only the peer's next message can bring.
-    pub(crate) fn awaits_credit(&self) -> bool {
-        self.channel.awaits_credit()
-    }
-
-    pub(crate) fn traffic(&self) -> Traffic {
-        self.channel.traffic()
+        self.channel.poll(|channel| channel.receive_any(buffer))
     }
 
     /// Sends `record`, waiting for room until `deadline`.
@@ -121,8 +94,7 @@ impl<'w> Records<'w> {
         deadline: impl Into<Deadline>,
     ) -> Result<(), MailboxError> {
         self.check_len(record.len())?;
-        let deadline = deadline.into().on(self.channel.link.worker());
-        self.channel.wait(deadline, |channel| channel.send(record, &[]).map(Some))
+        self.channel.wait(deadline.into(), |channel| channel.send(record, &[]).map(Some))
     }
 
     /// Takes the next record, waiting for it until `deadline`.
@@ -131,15 +103,14 @@ impl<'w> Records<'w> {
     ///
     /// As [`try_recv`](Self::try_recv), or [`MailboxError::TimedOut`], which leaves the mailbox usable.
     pub fn recv(&mut self, deadline: impl Into<Deadline>) -> Result<&[u8], MailboxError> {
-        let deadline = deadline.into().on(self.channel.link.worker());
-        let record = self.channel.wait(deadline, |channel| channel.receive(&mut self.lent))?;
+        let record = self.channel.wait(deadline.into(), |channel| channel.receive(&mut self.lent))?;
         Ok(self.lent.get(record).unwrap_or_default())
     }
 
     /// The longest record, in either direction.
     #[inline(always)]
     pub fn max_record(&self) -> usize {
-        self.channel.outbox.geometry.max_len
+        self.channel.max_record()
     }
 
     endpoint::common_methods!();
@@ -150,12 +121,18 @@ impl<'w> Records<'w> {
         if len <= max { Ok(()) } else { Err(MailboxError::TooLong { len, max }) }
     }
 
-    fn cargo(options: &MailboxOptions) -> [Cargo; 2] {
-        [terms::records_cargo(options); 2]
+    fn contents(options: &MailboxOptions) -> [Contents; 2] {
+        [terms::record_contents(options); 2]
     }
 
-    fn over(channel: Channel<'w>) -> Self {
-        Self { lent: vec![0; channel.inbox.geometry.max_len.max(SHORT)].into(), channel }
+    fn over((channel, queue): (Channel, QueuePair<'w>)) -> Self {
+        Self { lent: vec![0; channel.inbox.geometry.max_len.max(SHORT)].into(), channel, queue }
+    }
+
+    /// The channel alone, which borrows no worker. The caller has to make up for that.
+    pub(crate) fn into_channel(self) -> Channel {
+        self.queue.disown();
+        self.channel
     }
 }
 
@@ -169,6 +146,12 @@ impl<'w> Protocol<'w> for Records<'w> {
     fn terms(options: &MailboxOptions) -> Result<MailboxTerms, ConnectError> {
         terms::records(options)
     }
+}
+
+impl Waitable for Records<'_> {}
+
+impl Source for Records<'_> {
+    endpoint::common_source!();
 }
 
 impl fmt::Debug for Records<'_> {

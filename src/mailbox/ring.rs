@@ -9,6 +9,9 @@ use bluebell_layouts::mailbox::{Control, Framing, next_lap};
 /// The longest payload that shares 64 bytes with its header.
 pub(super) const SHORT: usize = 56;
 
+/// Room for the payload of a short record.
+pub(crate) type ShortRecord = [u8; SHORT];
+
 /// The bytes that hold a short record and its header. A slot is a whole number of them.
 pub(super) const WINDOW: usize = 64;
 
@@ -25,12 +28,12 @@ pub(super) const START: usize = size_of::<Control>();
 
 /// What travels in one direction.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Cargo {
+pub(super) enum Contents {
     Typed { size: usize, line: usize, slot: Option<usize>, slots: usize },
     Records { max_len: usize, line: usize, ring_bytes: usize },
 }
 
-impl Cargo {
+impl Contents {
     pub(super) fn typed<T: Layout>(slots: usize) -> Self {
         Self::Typed { size: size_of::<T>(), line: T::LINE, slot: T::SLOT, slots }
     }
@@ -125,7 +128,7 @@ impl Geometry {
 
 /// The start of a record.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Cursor {
+pub(super) struct Place {
     /// Slots since the connection began. It does not wrap.
     pub(super) position: u64,
     /// Bytes from the start of the memory.
@@ -133,7 +136,7 @@ pub(super) struct Cursor {
     pub(super) lap: u8,
 }
 
-impl Cursor {
+impl Place {
     pub(super) const FIRST: Self = Self { position: 0, offset: START, lap: 1 };
 
     #[inline]
@@ -166,7 +169,7 @@ impl Lap {
     pub(super) fn first(geometry: &Geometry) -> Self {
         Self {
             ends: geometry.slots,
-            number: Cursor::FIRST.lap,
+            number: Place::FIRST.lap,
             origin: (START + geometry.window) / WINDOW,
         }
     }
@@ -188,8 +191,8 @@ impl Lap {
     }
 
     #[inline]
-    pub(super) fn cursor(&self, position: u64, geometry: &Geometry) -> Cursor {
+    pub(super) fn place(&self, position: u64, geometry: &Geometry) -> Place {
         let offset = self.window(position, geometry) * WINDOW - geometry.window;
-        Cursor { position, offset, lap: self.number }
+        Place { position, offset, lap: self.number }
     }
 }

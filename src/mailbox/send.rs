@@ -6,26 +6,26 @@ use bluebell_layouts::mailbox::{Framing, checksum};
 
 use super::MailboxError;
 use super::channel::Channel;
-use super::ring::{Cursor, SHORT};
-use crate::{Inline, RemoteSpan, op};
+use super::ring::{Place, SHORT};
+use crate::{Batch, Inline, RemoteSpan, op};
 
 /// The most inline bytes of a WRITE whose WQE fits a 256-byte BlueFlame half.
 pub(super) const MAX_INLINE: usize = 220;
 
 /// Records that lie end to end in the ring, and so travel in one WRITE.
 #[derive(Clone, Debug)]
-struct Run {
+struct RecordRun {
     bytes: Range<usize>,
     records: u32,
     payload: usize,
     /// Where the record after them goes.
-    next: Cursor,
+    next: Place,
 }
 
-impl Channel<'_> {
+impl Channel {
     /// Sends `head` and `body` as one record, whose length the caller has checked.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(super) fn send(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
+    pub(crate) fn send(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
         let len = head.len() + body.len();
         if len > SHORT {
             return self.send_long([head, body]);
@@ -33,23 +33,23 @@ impl Channel<'_> {
         loop {
             let outbox = &self.outbox;
             let (position, credit) = (outbox.position, self.inbox.position);
-            let header = outbox.gated_header(len, credit);
-            if position < outbox.gates.stamped {
-                let to = outbox.gated_target(SHORT - len, len + 8);
+            let header = outbox.short_header(len, credit);
+            if position < outbox.inline_limits.stamped {
+                let to = outbox.short_target(SHORT - len, len + 8);
                 self.post_short([head, body, &header], to, false)?;
-            } else if position < outbox.gates.immediate {
-                let to = outbox.gated_target(0, len + 8);
+            } else if position < outbox.inline_limits.immediate {
+                let to = outbox.short_target(0, len + 8);
                 self.post_short([&header, head, body], to, true)?;
-            } else if position < outbox.gates.checksummed {
+            } else if position < outbox.inline_limits.checksummed {
                 if len > SHORT - 8 {
                     break;
                 }
                 let (mut frame, word) = ([0; 64], u64::from_le_bytes(header));
                 let payload = join(&mut frame, [head, body, &[]]);
                 let checksum = checksum(outbox.epoch, position, word, payload);
-                let to = outbox.gated_target(0, len + 16);
+                let to = outbox.short_target(0, len + 16);
                 self.post_short([&header, &checksum.to_le_bytes(), payload], to, false)?;
-            } else if self.open_gates()? {
+            } else if self.raise_inline_limits()? {
                 continue;
             } else {
                 break;
@@ -65,9 +65,9 @@ impl Channel<'_> {
     /// Finds room for a short record. False if it cannot go inline.
     #[cold]
     #[inline(never)]
-    fn open_gates(&mut self) -> Result<bool, MailboxError> {
+    fn raise_inline_limits(&mut self) -> Result<bool, MailboxError> {
         self.reserve(1)?;
-        Ok(self.outbox.open_gates())
+        Ok(self.outbox.raise_inline_limits())
     }
 
     /// WRITEs `parts` inline. End to end they fill `to`, which is at most 64 bytes.
@@ -78,9 +78,9 @@ impl Channel<'_> {
         to: RemoteSpan,
         announce: bool,
     ) -> Result<(), MailboxError> {
-        let (mut frame, queue) = ([0; 64], &mut self.link.queue);
+        let (mut frame, queue) = ([0; 64], &self.qp.send);
         let work = op::write(Inline(join(&mut frame, parts)), to);
-        if if announce { queue.post_at_once(work.immediate(1)) } else { queue.post_at_once(work) } {
+        if if announce { queue.try_post(work.immediate(1)) } else { queue.try_post(work) } {
             return Ok(());
         }
         // A second frame, so that the first is never lent to code that is out of line.
@@ -136,11 +136,11 @@ impl Channel<'_> {
     /// Frames records from `start` until the credit or the lap runs out.
     fn stage<'a>(
         &mut self,
-        start: Cursor,
+        start: Place,
         records: &mut core::iter::Peekable<impl Iterator<Item = [&'a [u8]; 2]>>,
-    ) -> Run {
+    ) -> RecordRun {
         let outbox = &mut self.outbox;
-        let mut run = Run { bytes: 0..0, records: 0, payload: 0, next: start };
+        let mut run = RecordRun { bytes: 0..0, records: 0, payload: 0, next: start };
         while let Some(&parts) = records.peek()
             && let len = parts[0].len() + parts[1].len()
             && let slots = outbox.geometry.slots_for(len)
@@ -157,8 +157,8 @@ impl Channel<'_> {
         run
     }
 
-    fn post(&mut self, run: &Run) -> Result<(), MailboxError> {
-        let (outbox, queue) = (&self.outbox, &mut self.link.queue);
+    fn post(&mut self, run: &RecordRun) -> Result<(), MailboxError> {
+        let (outbox, queue) = (&self.outbox, &self.qp.send);
         let announce = outbox.geometry.framing == Framing::Immediate;
         let (start, len) = (run.bytes.start, run.bytes.len());
         let (from, to) = (outbox.staged.slice(start, len)?, outbox.target(start, len));
@@ -184,11 +184,11 @@ impl Channel<'_> {
     }
 
     /// Posts both runs under one doorbell, or the first alone if the queue has room for no more.
-    fn post_together(&mut self, runs: [Run; 2]) -> Result<(), MailboxError> {
+    fn post_together(&mut self, runs: [RecordRun; 2]) -> Result<(), MailboxError> {
         let outbox = &self.outbox;
         let announce = outbox.geometry.framing == Framing::Immediate;
         let mut pushed = 0;
-        let outcome = self.link.queue.batch(|batch| {
+        let outcome = Batch::run(&self.qp, false, |batch| {
             for run in &runs {
                 let (start, len) = (run.bytes.start, run.bytes.len());
                 let work = op::write(outbox.staged.slice(start, len)?, outbox.target(start, len));
@@ -204,17 +204,16 @@ impl Channel<'_> {
         }
     }
 
-    fn commit(&mut self, run: &Run) {
+    fn commit(&mut self, run: &RecordRun) {
         self.outbox.position = run.next.position;
         self.count_sent(run.records.into(), run.payload, self.inbox.position);
     }
 
     #[inline(always)]
-    pub(super) fn count_sent(&mut self, records: u64, payload: usize, credit: u64) {
-        self.ledger.reported = credit;
+    fn count_sent(&mut self, records: u64, payload: usize, credit: u64) {
+        self.credit_window.reported = credit;
         self.counters.sent.add(records);
         self.counters.sent_bytes.add(payload as u64);
-        self.link.tick();
     }
 }
 

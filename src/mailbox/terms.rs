@@ -7,7 +7,7 @@ use bluebell_layouts::Layout;
 use bluebell_layouts::Signature;
 use bluebell_layouts::mailbox::{Framing, MailboxTerms, VERSION};
 
-use super::ring::{Cargo, MAX_SLOTS};
+use super::ring::{Contents, MAX_SLOTS};
 use super::{Arrival, MailboxOptions};
 use crate::connect::ConnectError;
 
@@ -23,8 +23,8 @@ pub(super) fn typed<S: Layout, R: Layout>(
             "`slots` is {slots}; make it 1 to {MAX_SLOTS}"
         )));
     }
-    for cargo in [Cargo::typed::<S>(slots), Cargo::typed::<R>(slots)] {
-        let strides = Arrival::ALL.iter().map(|mode| cargo.geometry(mode.framing()).stride);
+    for contents in [Contents::typed::<S>(slots), Contents::typed::<R>(slots)] {
+        let strides = Arrival::ALL.iter().map(|mode| contents.geometry(mode.framing()).stride);
         let stride = strides.max().unwrap_or(0);
         if stride.saturating_mul(slots) > MAX_RING_BYTES {
             return Err(ConnectError::unsupported(format!(
@@ -60,8 +60,8 @@ pub(super) fn records(options: &MailboxOptions) -> Result<MailboxTerms, ConnectE
         return Err(ConnectError::unsupported(format!("`ring_bytes` is {ring_bytes}; {remedy}")));
     }
     // Judged for every mode, since the peer chooses its own.
-    let cargo = records_cargo(options);
-    if !Arrival::ALL.iter().all(|mode| cargo.geometry(mode.framing()).cannot_deadlock()) {
+    let contents = record_contents(options);
+    if !Arrival::ALL.iter().all(|mode| contents.geometry(mode.framing()).cannot_deadlock()) {
         let problem =
             format!("a ring of {ring_bytes} bytes is too small for records of {max_record}");
         return Err(ConnectError::unsupported(format!(
@@ -77,8 +77,8 @@ pub(super) fn records(options: &MailboxOptions) -> Result<MailboxTerms, ConnectE
     })
 }
 
-pub(super) fn records_cargo(options: &MailboxOptions) -> Cargo {
-    Cargo::Records {
+pub(super) fn record_contents(options: &MailboxOptions) -> Contents {
+    Contents::Records {
         max_len: options.max_record,
         line: options.line,
         ring_bytes: ring_bytes(options),

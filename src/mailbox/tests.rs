@@ -35,8 +35,8 @@ fn poke(sim: &Simulator, from: &mut Channel, offset: usize, word: u64, immediate
     let word = word.to_le_bytes();
     let work = op::write(Inline(&word), from.outbox.target(offset, word.len()));
     match immediate {
-        Some(immediate) => from.link.queue.post(work.immediate(immediate)).unwrap(),
-        None => from.link.queue.post(work).unwrap(),
+        Some(immediate) => from.qp.send.post(work.immediate(immediate)).unwrap(),
+        None => from.qp.send.post(work).unwrap(),
     };
     sim.settle();
 }

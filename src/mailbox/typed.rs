@@ -7,10 +7,11 @@ use bluebell_layouts::Layout;
 use bluebell_layouts::mailbox::{MailboxKeys, MailboxTerms};
 
 use super::channel::Channel;
-use super::ring::Cargo;
+use super::ring::Contents;
 use super::{Arrival, MailboxError, MailboxOptions, endpoint, terms};
 use crate::connect::{ConnectError, Endpoint, Link, Protocol};
-use crate::{Deadline, QueueOptions};
+use crate::worker::{Source, Waitable};
+use crate::{Deadline, QueueOptions, QueuePair};
 
 /// One end of a connection that sends `S` and receives `R`: whole, in order and once each.
 ///
@@ -37,7 +38,8 @@ use crate::{Deadline, QueueOptions};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub struct Mailbox<'w, S, R = S> {
-    pub(super) channel: Channel<'w>,
+    pub(super) channel: Channel,
+    queue: QueuePair<'w>,
     layouts: PhantomData<fn(S) -> R>,
 }
 
@@ -47,7 +49,8 @@ impl<'w, S: Layout, R: Layout> Mailbox<'w, S, R> {
     /// Success means that the device has the message, not that the peer has read it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_send(&mut self, message: &S) -> Result<(), MailboxError> {
-        self.channel.send(message.bytes(), &[])
+        let sent = self.channel.send(message.bytes(), &[]);
+        self.channel.after_send(sent)
     }
 
     /// Sends as many of `messages` as there is room for, and returns how many, or fails with
@@ -55,7 +58,8 @@ impl<'w, S: Layout, R: Layout> Mailbox<'w, S, R> {
     ///
     /// They take one doorbell and one WRITE, or two WRITEs where they cross the ring's end.
     pub fn try_send_batch(&mut self, messages: &[S]) -> Result<usize, MailboxError> {
-        self.channel.send_batch(messages.iter().map(S::bytes))
+        let sent = self.channel.send_batch(messages.iter().map(S::bytes));
+        self.channel.after_send(sent)
     }
 
     /// Takes the next message, if all of it has arrived.
@@ -66,7 +70,7 @@ impl<'w, S: Layout, R: Layout> Mailbox<'w, S, R> {
     /// everything has been received. [`MailboxError::Protocol`] if the peer wrote nonsense.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_recv(&mut self) -> Result<Option<R>, MailboxError> {
-        self.channel.receive_typed()
+        self.channel.poll(Channel::receive_typed)
     }
 
     /// Sends `message`, waiting for room until `deadline`.
@@ -75,8 +79,7 @@ impl<'w, S: Layout, R: Layout> Mailbox<'w, S, R> {
     ///
     /// As [`try_send`](Self::try_send), with [`MailboxError::TimedOut`] in place of `Full`.
     pub fn send(&mut self, message: &S, deadline: impl Into<Deadline>) -> Result<(), MailboxError> {
-        let deadline = deadline.into().on(self.channel.link.worker());
-        self.channel.wait(deadline, |channel| channel.send(message.bytes(), &[]).map(Some))
+        self.channel.wait(deadline.into(), |channel| channel.send(message.bytes(), &[]).map(Some))
     }
 
     /// Takes the next message, waiting for it until `deadline`.
@@ -85,18 +88,17 @@ impl<'w, S: Layout, R: Layout> Mailbox<'w, S, R> {
     ///
     /// As [`try_recv`](Self::try_recv), or [`MailboxError::TimedOut`], which leaves the mailbox usable.
     pub fn recv(&mut self, deadline: impl Into<Deadline>) -> Result<R, MailboxError> {
-        let deadline = deadline.into().on(self.channel.link.worker());
-        self.channel.wait(deadline, Channel::receive_typed)
+        self.channel.wait(deadline.into(), Channel::receive_typed)
     }
 
     endpoint::common_methods!();
 
-    fn cargo(options: &MailboxOptions) -> [Cargo; 2] {
-        [Cargo::typed::<S>(options.slots), Cargo::typed::<R>(options.slots)]
+    fn contents(options: &MailboxOptions) -> [Contents; 2] {
+        [Contents::typed::<S>(options.slots), Contents::typed::<R>(options.slots)]
     }
 
-    fn over(channel: Channel<'w>) -> Self {
-        Self { channel, layouts: PhantomData }
+    fn over((channel, queue): (Channel, QueuePair<'w>)) -> Self {
+        Self { channel, queue, layouts: PhantomData }
     }
 }
 
@@ -110,6 +112,12 @@ impl<'w, S: Layout, R: Layout> Protocol<'w> for Mailbox<'w, S, R> {
     fn terms(options: &MailboxOptions) -> Result<MailboxTerms, ConnectError> {
         terms::typed::<S, R>(options)
     }
+}
+
+impl<S, R> Waitable for Mailbox<'_, S, R> {}
+
+impl<S, R> Source for Mailbox<'_, S, R> {
+    endpoint::common_source!();
 }
 
 impl<S, R> fmt::Debug for Mailbox<'_, S, R> {

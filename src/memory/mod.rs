@@ -14,6 +14,7 @@ mod region;
 mod registered;
 mod span;
 mod span_bytes;
+mod word;
 
 pub use buffer::{Buffer, Buffers};
 pub(crate) use buffer::{BufferChain, BufferQueue};
@@ -23,3 +24,4 @@ pub use pages::MemoryOptions;
 pub use pool::Pool;
 pub use region::Region;
 pub use span::{RemoteSpan, Span};
+pub(crate) use word::Word;

@@ -62,8 +62,16 @@ impl Epoll {
         }
     }
 
-    /// Visits the key of each descriptor that is ready, without waiting.
-    pub(crate) fn for_each_ready(&self, mut visit: impl FnMut(u64)) {
+    /// Stops watching a descriptor, if it is watched.
+    pub(crate) fn remove(&self, descriptor: c_int) {
+        // SAFETY: the event may be null for this operation.
+        unsafe { libc::epoll_ctl(self.raw(), libc::EPOLL_CTL_DEL, descriptor, ptr::null_mut()) };
+    }
+
+    /// Visits the key of each descriptor that is ready, and says whether it is in error or hung up.
+    /// This does not wait.
+    pub(crate) fn for_each_ready(&self, mut visit: impl FnMut(u64, bool)) {
+        const BROKEN: u32 = (libc::EPOLLERR | libc::EPOLLHUP) as u32;
         const BATCH: usize = 32;
         let mut events = [libc::epoll_event { events: 0, u64: 0 }; BATCH];
         // Whatever a flood leaves over keeps the descriptor readable.
@@ -72,7 +80,7 @@ impl Epoll {
             let count =
                 unsafe { libc::epoll_wait(self.raw(), events.as_mut_ptr(), BATCH as c_int, 0) };
             let count = usize::try_from(count).unwrap_or(0);
-            events.iter().take(count).for_each(|event| visit(event.u64));
+            events.iter().take(count).for_each(|event| visit(event.u64, event.events & BROKEN != 0));
             if count < BATCH {
                 break;
             }

@@ -1,126 +1,162 @@
-//! What polling a queue pair gives back.
+//! Completion queues, and the promises that keep them from overrunning.
 
-use crate::{Buffer, Buffers, Failure};
+use super::Dispatcher;
+use crate::Error;
+use crate::backend::{CqRing, ReceiveSlots, Side};
+use alloc::rc::{Rc, Weak};
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
 
-/// A posted operation's place in its send queue. Later operations have greater tickets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Ticket(pub(super) u64);
+/// How many of a worker's queue pairs get completion queues of their own. Those are the fastest to
+/// poll, but the worker has to look at each.
+const MAX_EXCLUSIVE: usize = 4;
 
-/// The end of one or more operations of a send queue: all since its previous completion, up to the
-/// one that was signaled. Every operation is covered by exactly one completion.
-///
-/// Success means that the peer's device has acknowledged the work. It does not mean that the peer's
-/// program has read the data, nor even that its CPU can see it yet.
-#[derive(Debug)]
-pub struct Completion {
-    pub(super) start: u64,
-    pub(super) end: u64,
-    pub(super) id: Option<u64>,
-    pub(super) failure: Option<Failure>,
-    pub(super) buffers: Buffers,
+/// A completion queue that its dispatcher polls for as long as it lives.
+pub(crate) struct Cq {
+    ring: Rc<CqRing>,
+    /// Whether it was made for one queue pair alone.
+    is_exclusive: bool,
+    /// Entries that no queue has been promised. Promises cover every outstanding WQE, since even
+    /// an unsignaled one has a CQE when it is flushed.
+    unreserved: Cell<usize>,
+    /// The shared receive queues that complete here. Each needs its entries only once.
+    shared: RefCell<Vec<(Weak<ReceiveSlots>, Weak<Reservation>)>>,
+    dispatcher: Rc<Dispatcher>,
 }
 
-impl Completion {
-    /// The id that the last operation was [signaled](crate::op::Work::signaled) with. A completion
-    /// that nobody asked for has none; it is there to hand back buffers, or because the queue pair
-    /// failed.
-    #[inline(always)]
-    pub fn id(&self) -> Option<u64> {
-        self.id
-    }
-
-    /// Whether this is the completion that ends the operation of that ticket.
-    #[inline(always)]
-    pub fn covers(&self, ticket: Ticket) -> bool {
-        (self.start..self.end).contains(&ticket.0)
-    }
-
-    /// How the operations ended. One that fails has a completion to itself, and all after it are
-    /// [flushed](crate::Cause::Flushed).
-    #[inline(always)]
-    pub fn result(&self) -> Result<(), Failure> {
-        self.failure.map_or(Ok(()), Err)
-    }
-
-    /// The operations' buffers, whether they succeeded or not.
-    #[inline(always)]
-    pub fn into_buffers(self) -> Buffers {
-        self.buffers
-    }
+/// Entries of a completion queue that are promised to one send or receive queue.
+pub(crate) struct Reservation {
+    cq: Rc<Cq>,
+    entries: usize,
 }
 
-/// How a receive ended.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Arrival {
-    pub len: u32,
-    pub immediate: Option<u32>,
-    pub is_write: bool,
-    pub failure: Option<Failure>,
-}
-
-/// An `Option<Failure>` with a tag of its own, which is quicker to test than the option's niche.
-#[derive(Clone, Copy, Debug)]
-#[repr(u32)]
-pub(super) enum Outcome {
-    Succeeded,
-    Failed(Failure),
-}
-
-/// The end of one receive.
-#[derive(Debug)]
-pub struct Received {
-    pub(super) id: u64,
-    pub(super) len: u32,
-    pub(super) immediate: Option<u32>,
-    pub(super) is_write: bool,
-    pub(super) outcome: Outcome,
-    pub(super) buffer: Option<Buffer>,
-}
-
-impl Received {
-    /// The id that the receive was posted with.
-    #[inline(always)]
-    pub fn id(&self) -> u64 {
-        self.id
+impl Cq {
+    /// A queue that the program shares among queue pairs of its choice.
+    pub fn new(dispatcher: &Rc<Dispatcher>, side: Side, entries: usize) -> Result<Rc<Self>, Error> {
+        Self::create(dispatcher, side, entries, false)
     }
 
-    /// Whether a message arrived.
-    #[inline(always)]
-    pub fn result(&self) -> Result<(), Failure> {
-        match self.outcome {
-            Outcome::Succeeded => Ok(()),
-            Outcome::Failed(failure) => Err(failure),
+    fn create(
+        dispatcher: &Rc<Dispatcher>,
+        side: Side,
+        entries: usize,
+        is_exclusive: bool,
+    ) -> Result<Rc<Self>, Error> {
+        let ring = dispatcher.add_ring(side, entries)?;
+        let count = &dispatcher.pool(side).exclusive;
+        count.set(count.get() + usize::from(is_exclusive));
+        let (unreserved, shared) = (Cell::new(entries), RefCell::default());
+        Ok(Rc::new(Self { ring, is_exclusive, unreserved, shared, dispatcher: dispatcher.clone() }))
+    }
+
+    /// Finds room for `entries` in the queue that suits the worker best: one of their own, one that is
+    /// shared already, or a new shared one. They are those of `slots`, if that is given.
+    pub fn choose(
+        dispatcher: &Rc<Dispatcher>,
+        side: Side,
+        entries: usize,
+        slots: Option<&Rc<ReceiveSlots>>,
+    ) -> Result<Rc<Reservation>, Error> {
+        let pool = dispatcher.pool(side);
+        if pool.exclusive.get() < MAX_EXCLUSIVE {
+            return Self::create(dispatcher, side, entries.max(1), true)?.reserve(entries, slots);
         }
+        pool.shared.borrow_mut().retain(|cq| cq.strong_count() > 0);
+        let shared: Vec<Rc<Self>> = pool.shared.borrow().iter().filter_map(Weak::upgrade).collect();
+        let existing = shared.iter().find_map(|cq| cq.reservation_of(slots?));
+        let room = || shared.iter().find_map(|cq| cq.reserve(entries, slots).ok());
+        if let Some(reservation) = existing.or_else(room) {
+            return Ok(reservation);
+        }
+        // Doubling the total keeps the queues few, and at least half of their memory in use. A ring
+        // has a power of two of entries, of which the device keeps one back.
+        let total: usize = shared.iter().map(|cq| cq.ring.entries).sum();
+        let wanted = (total.max(2 * entries) + 1).next_power_of_two() - 1;
+        let most = dispatcher.device().info().max_completions;
+        let mut capacity = wanted.min(most).max(entries).max(1);
+        let cq = loop {
+            match Self::create(dispatcher, side, capacity, false) {
+                // The locked-memory limit may still allow a smaller one.
+                Err(_) if capacity / 2 >= entries.max(1) => capacity /= 2,
+                created => break created?,
+            }
+        };
+        pool.shared.borrow_mut().push(Rc::downgrade(&cq));
+        cq.reserve(entries, slots)
     }
 
-    /// The message's length in bytes; zero on failure.
-    #[inline(always)]
-    pub fn len(&self) -> usize {
-        self.len as usize
+    /// Promises `entries`, which are those of `slots` if that is given.
+    pub fn reserve(
+        self: &Rc<Self>,
+        entries: usize,
+        slots: Option<&Rc<ReceiveSlots>>,
+    ) -> Result<Rc<Reservation>, Error> {
+        if let Some(reservation) = slots.and_then(|slots| self.reservation_of(slots)) {
+            return Ok(reservation);
+        }
+        let available = self.unreserved.get();
+        let left = available.checked_sub(entries);
+        self.unreserved.set(left.ok_or(Error::CompletionQueueFull { needed: entries, available })?);
+        let reservation = Rc::new(Reservation { cq: Rc::clone(self), entries });
+        if let Some(slots) = slots {
+            let mut shared = self.shared.borrow_mut();
+            shared.retain(|(_, reservation)| reservation.strong_count() > 0);
+            shared.push((Rc::downgrade(slots), Rc::downgrade(&reservation)));
+        }
+        Ok(reservation)
     }
 
-    /// Whether the length is zero.
-    #[inline(always)]
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
+    fn reservation_of(&self, slots: &Rc<ReceiveSlots>) -> Option<Rc<Reservation>> {
+        let shared = self.shared.borrow();
+        shared.iter().find(|(other, _)| other.as_ptr() == Rc::as_ptr(slots))?.1.upgrade()
     }
 
-    /// The immediate, if the message had one.
-    #[inline(always)]
-    pub fn immediate(&self) -> Option<u32> {
-        self.immediate
+    pub fn is_of(&self, dispatcher: &Rc<Dispatcher>) -> bool {
+        Rc::ptr_eq(&self.dispatcher, dispatcher)
+    }
+}
+
+impl Drop for Cq {
+    fn drop(&mut self) {
+        let count = &self.dispatcher.pool(self.ring.side).exclusive;
+        count.set(count.get() - usize::from(self.is_exclusive));
+        self.dispatcher.remove_ring(&self.ring);
+    }
+}
+
+impl Reservation {
+    #[inline]
+    pub fn ring(&self) -> &Rc<CqRing> {
+        &self.cq.ring
     }
 
-    /// Whether the message was a WRITE, whose bytes went where the peer chose and not to the
-    /// receive's target.
-    #[inline(always)]
-    pub fn is_write(&self) -> bool {
-        self.is_write
+    /// The ring, if no other queue completes on it.
+    #[inline]
+    pub fn exclusive_ring(&self) -> Option<&CqRing> {
+        self.cq.is_exclusive.then_some(&*self.cq.ring)
     }
 
-    /// The receive's buffer, if it had one, cut to the bytes that were put in it.
-    #[inline(always)]
-    pub fn into_buffer(self) -> Option<Buffer> {
-        self.buffer
+    #[inline]
+    pub(super) fn dispatcher(&self) -> &Dispatcher {
+        &self.cq.dispatcher
     }
+
+    /// Takes in every CQE that waits, whichever queue pair it is for.
+    #[inline(never)]
+    pub(super) fn reap(&self) {
+        self.cq.dispatcher.dispatch(&self.cq.ring);
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.cq.unreserved.set(self.cq.unreserved.get() + self.entries);
+    }
+}
+
+/// The completion queues of one side that the worker made by itself.
+#[derive(Default)]
+pub(super) struct Pool {
+    exclusive: Cell<usize>,
+    shared: RefCell<Vec<Weak<Cq>>>,
 }

@@ -1,49 +1,25 @@
-//! Queue pairs: the safe interface to both data paths.
+//! Send queues, receive queues and completion queues, for any transport.
 //!
-//! [`pair`] is the public handle to a [`Core`](state::Core), which the worker's [`Home`] can reach
-//! too, since a shared completion queue hands each CQE to whichever queue pair it is for.
-//!
-//! - Out: [`op`] and [`payload`] describe work, [`post`] and [`batch`] check it, [`ledger`] finds it
-//!   room, and [`direct`] or [`verbs`] gives it to the device. [`merge`] and [`chain`] build on batches.
-//! - Back: [`cq`] reads completions, [`ledger`] and [`receive`] match them with work, and [`poll`]
-//!   hands them to the caller as [`completion`]s.
-//!
-//! Posting and polling are forced inline into the caller, except in debug builds, where a copy at
-//! every call would only slow the compiler.
+//! A [`Dispatcher`] hands each CQE to the [`WorkQueues`] that it names, which keep it with the work
+//! that it ends. So a shared completion queue is never blocked by a queue pair that nobody polls.
+//! Their [`Readiness`] then puts them on the [`ReadyList`] of whoever owns them, where they stay until
+//! that owner has looked.
 
 mod batch;
-mod chain;
 mod completion;
-mod counters;
-mod cq;
-mod direct;
-mod home;
-mod ledger;
-mod merge;
-pub mod op;
-mod options;
-mod pair;
-mod payload;
-mod poll;
-mod post;
+mod dispatch;
+mod health;
+mod readiness;
+mod ready_list;
 mod receive;
-mod setup;
-mod shared;
-mod state;
-mod verbs;
+mod send;
+mod wakers;
+mod work_queues;
 
 pub use batch::Batch;
-pub use completion::{Completion, Received, Ticket};
-pub use counters::QueueStats;
-pub use home::Doorbell;
-pub(crate) use home::Home;
-pub use options::{QueueLimits, QueueOptions};
-pub use pair::QueuePair;
-pub use payload::{Inline, Source, Target};
-pub use shared::{CompletionQueue, SharedReceiveQueue};
-pub(crate) use state::Core;
-
-/// Marks the branch that calls it as the unlikely one.
-#[cold]
-#[inline(always)]
-fn unlikely() {}
+pub(crate) use completion::{Cq, Reservation};
+pub(crate) use dispatch::Dispatcher;
+pub(crate) use readiness::{Readiness, ReadyLists};
+pub(crate) use ready_list::{Entry, ReadyList};
+pub(crate) use wakers::{WaiterId, Wakers};
+pub(crate) use work_queues::WorkQueues;

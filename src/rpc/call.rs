@@ -1,22 +1,48 @@
 //! A call in flight.
 
 use alloc::borrow::{Cow, ToOwned};
+use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::cell::RefCell;
 use core::fmt;
 use core::marker::PhantomData;
 use core::pin::Pin;
-use core::task::{Context, Poll};
+use core::task::{Context, Poll, Waker};
 
-use super::session::{NO_SLOT, Session, Shared};
+use super::shared::{Handle, Shared};
+use super::wire::{NO_SLOT, SHORT_PAYLOAD};
 use super::{Payload, RpcError};
 use crate::Instant;
+use crate::queue::Wakers;
+use crate::worker::{Source, Status, Waitable, WorkerState};
 
 /// The application's hold on one of our slots. Dropping it cancels the call.
 #[derive(Debug)]
 pub(super) struct Hold<'w> {
-    pub(super) session: Shared<'w>,
+    pub(super) session: Handle<'w>,
     pub(super) index: usize,
+}
+
+impl Hold<'_> {
+    /// Has the task woken when there is something to take.
+    pub(super) fn wake_later(&self, waker: &Waker) {
+        if self.session.is_polled() {
+            waker.wake_by_ref();
+        } else {
+            self.session.borrow().caller.set_waker(self.index, waker);
+        }
+    }
+
+    pub(super) fn set_token(&self, token: u64) {
+        let mut session = self.session.borrow();
+        session.caller.set_token(self.index, token);
+        if session.caller.any_finished() {
+            self.session.worker().lists.wake_later(self.session.wakers());
+        }
+    }
+
+    pub(super) fn status(&self) -> Status {
+        self.session.status(|session| session.caller.has_news(self.index))
+    }
 }
 
 impl Drop for Hold<'_> {
@@ -24,10 +50,8 @@ impl Drop for Hold<'_> {
     fn drop(&mut self) {
         #[cold]
         #[inline(never)]
-        fn abandon(session: &RefCell<Session<'_>>, index: usize) {
-            if let Ok(mut session) = session.try_borrow_mut() {
-                session.abandon_call(index);
-            }
+        fn abandon(shared: &Shared, index: usize) {
+            shared.with_unless_borrowed(|session| session.caller.abandon(&mut session.wire, index));
         }
 
         if self.index != NO_SLOT {
@@ -53,14 +77,17 @@ impl<'w, R: Payload + ?Sized> Call<'w, R> {
     /// [`RpcError::Ended`].
     #[inline(always)]
     pub fn try_take(&mut self) -> Option<Result<R::Owned, RpcError>> {
-        let short = self.hold.session.borrow_mut().take_short_reply::<R>(self.hold.index);
+        let short = {
+            let session = &mut *self.hold.session.borrow_after_tick();
+            session.caller.take_short_reply::<R>(&mut session.wire, self.hold.index)
+        };
         let reply = match short {
             Some(bytes) => {
                 self.hold.index = NO_SLOT;
                 bytes.get(..R::MAX_LEN).and_then(|bytes| R::own(Cow::Borrowed(bytes)))
             }
             // Taken apart, so that the short reply does not have to join it in memory.
-            None => match self.take(R::own)? {
+            None => match self.take(R::MAX_LEN > SHORT_PAYLOAD, R::own)? {
                 Ok(reply) => Some(reply),
                 Err(error) => return Some(Err(error)),
             },
@@ -68,7 +95,7 @@ impl<'w, R: Payload + ?Sized> Call<'w, R> {
         Some(reply.ok_or(RpcError::WrongType))
     }
 
-    /// Polls until the call ends, which is by its deadline.
+    /// Waits until the call ends, which is by its deadline.
     pub fn wait(mut self) -> Result<R::Owned, RpcError> {
         self.wait_for(Self::try_take)
     }
@@ -81,39 +108,59 @@ impl<'w, R: Payload + ?Sized> Call<'w, R> {
     /// Has [`Client::next_finished`](super::Client::next_finished) give `token` when the call ends.
     #[inline]
     pub fn set_token(&mut self, token: u64) {
-        self.hold.session.borrow_mut().set_token(self.hold.index, token);
+        self.hold.set_token(token);
     }
 
     /// The number that no other call on this connection ever has, until the outcome is taken.
     pub fn tag(&self) -> Option<u64> {
-        self.hold.session.borrow().tag_of(self.hold.index)
+        self.hold.session.borrow().caller.tag_of(self.hold.index)
     }
 
+    /// If the reply `may_be_next`, that is tried before any message is stored.
     #[inline(always)]
     fn take<T>(
         &mut self,
-        decode: impl FnOnce(Cow<'_, [u8]>) -> Option<T>,
+        may_be_next: bool,
+        decode: impl FnMut(Cow<'_, [u8]>) -> Option<T>,
     ) -> Option<Result<T, RpcError>> {
-        let outcome = self.hold.session.borrow_mut().take_reply(self.hold.index, decode)?;
+        let outcome = take_reply(&self.hold.session, self.hold.index, may_be_next, decode)?;
         self.hold.index = NO_SLOT;
         Some(outcome)
     }
 
-    fn wait_for<T>(&mut self, mut attempt: impl FnMut(&mut Self) -> Option<T>) -> T {
-        loop {
-            match attempt(self) {
-                Some(outcome) => return outcome,
-                None => self.hold.session.borrow().pause(Instant::MAX),
-            }
-        }
+    fn wait_for<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Option<Result<T, RpcError>>,
+    ) -> Result<T, RpcError> {
+        // The call has a deadline of its own.
+        let outcome = self.hold.session.clone().wait(Instant::MAX, || attempt(self));
+        outcome.unwrap_or(Err(RpcError::TimedOut))
     }
+}
+
+/// Polls, and gives the call's outcome if it has one. The handle is then done with the slot.
+#[inline(never)]
+fn take_reply<T>(
+    shared: &Shared,
+    index: usize,
+    may_be_next: bool,
+    mut decode: impl FnMut(Cow<'_, [u8]>) -> Option<T>,
+) -> Option<Result<T, RpcError>> {
+    if may_be_next && let outcome @ Some(_) = shared.borrow().take_next_reply(index, &mut decode) {
+        return outcome;
+    }
+    if !shared.poll_call(index) {
+        return None;
+    }
+    shared.with_quietly(|session| session.caller.take_stored_reply(&mut session.wire, index, decode))
 }
 
 impl Call<'_, [u8]> {
     /// As [`try_take`](Self::try_take), but replaces the contents of `reply`, and so need not allocate.
     #[inline]
     pub fn try_take_into(&mut self, reply: &mut Vec<u8>) -> Option<Result<(), RpcError>> {
-        self.take(|bytes| {
+        self.hold.session.tick();
+        self.take(true, |bytes| {
             replace_contents(reply, bytes);
             Some(())
         })
@@ -139,9 +186,25 @@ impl<R: Payload + ?Sized> Future for Call<'_, R> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = self.try_take();
         if outcome.is_none() {
-            self.hold.session.borrow_mut().wake_later(context.waker());
+            self.hold.wake_later(context.waker());
         }
         outcome.map_or(Poll::Pending, Poll::Ready)
+    }
+}
+
+impl<R: ?Sized> Waitable for Call<'_, R> {}
+
+impl<R: ?Sized> Source for Call<'_, R> {
+    fn status(&self) -> Status {
+        self.hold.status()
+    }
+
+    fn wakers(&self) -> &Wakers {
+        self.hold.session.wakers()
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        self.hold.session.workers()
     }
 }
 

@@ -1,14 +1,18 @@
 //! The calling side.
 
 use alloc::rc::Rc;
-use core::cell::RefCell;
 
 use super::call::Hold;
-use super::session::Shared;
+use super::callee::Service;
+use super::payload::Parts;
+use super::session::Session;
+use super::shared::{Handle, Shared};
 use super::{Call, Connection, Method, Payload, RpcError, RpcStats, Stream, StreamMethod};
-use crate::Deadline;
-use crate::connect::{Disconnected, Endpoint, Peer};
-use crate::stats::{Reader, Source};
+use crate::{Deadline, Instant};
+use crate::queue::Wakers;
+use crate::worker::{Source, Status, Waitable, WorkerState};
+use crate::connect::{Disconnected, Peer};
+use crate::stats::{Reader, Source as _};
 
 /// Calls the peer of one connection. Clones are handles to the same connection.
 ///
@@ -16,13 +20,13 @@ use crate::stats::{Reader, Source};
 /// calls fail with [`RpcError::UnknownMethod`].
 #[derive(Clone, Debug)]
 pub struct Client<'w> {
-    pub(super) session: Shared<'w>,
+    pub(super) session: Handle<'w>,
 }
 
 impl<'w> Client<'w> {
     /// Calls over `connection`, which lives as long as any handle that comes from it.
     pub fn new(connection: Connection<'w>) -> Self {
-        Self { session: Rc::new(RefCell::new(connection.session)) }
+        Self { session: Handle::new(connection.session) }
     }
 
     /// Reserves the reply's slot and sends the request. It never waits, and nothing is ever resent.
@@ -36,10 +40,33 @@ impl<'w> Client<'w> {
         request: Q::Sent<'_>,
         deadline: impl Into<Deadline>,
     ) -> Result<Call<'w, R>, RpcError> {
-        let mut session = self.session.borrow_mut();
-        let deadline = deadline.into().on(session.worker);
-        let index = session.start_call(method.label(), Q::parts(request), deadline)?;
-        Ok(Call::new(Hold { session: self.session.clone(), index }))
+        let deadline = deadline.into().on(self.session.worker());
+        let [first, body] = Q::parts(request);
+        let mut borrowed = self.session.borrow();
+        let Session { wire, caller, .. } = &mut *borrowed;
+        if first.is_empty()
+            && !wire.needs_upkeep
+            && let Some(index) = caller.try_start(wire, method.label(), body, deadline)
+        {
+            let is_due = wire.channel.link.ticker.is_due() || self.session.is_changed_by(deadline);
+            drop(borrowed);
+            let call = Call::new(Hold { session: self.session.clone(), index });
+            if is_due {
+                self.session.catch_up();
+            }
+            return Ok(call);
+        }
+        drop(borrowed);
+        self.start((method.label(), [first, body]), deadline).map(Call::new)
+    }
+
+    /// The general path of a call or a stream.
+    #[cold]
+    fn start(&self, request: (u64, Parts<'_>), deadline: Instant) -> Result<Hold<'w>, RpcError> {
+        let index = self.session.send_or_poll(|session| session.start_call(request, deadline))?;
+        let hold = Hold { session: self.session.clone(), index };
+        self.session.tick();
+        Ok(hold)
     }
 
     /// Calls and waits: for room to send, and then for the outcome.
@@ -55,9 +82,8 @@ impl<'w> Client<'w> {
         request: Q::Sent<'_>,
         deadline: impl Into<Deadline>,
     ) -> Result<R::Owned, RpcError> {
-        let worker = self.session.borrow().worker;
-        let deadline = deadline.into().on(worker);
-        let started = Deadline::from(deadline).wait(worker, || {
+        let deadline = deadline.into().on(self.session.worker());
+        let started = self.session.wait(deadline, || {
             Some(self.call(method, request, deadline))
                 .filter(|call| !matches!(call, Err(RpcError::Full)))
         });
@@ -71,58 +97,62 @@ impl<'w> Client<'w> {
         request: Q::Sent<'_>,
         deadline: impl Into<Deadline>,
     ) -> Result<Stream<'w, R>, RpcError> {
-        let mut session = self.session.borrow_mut();
-        let deadline = deadline.into().on(session.worker);
-        let index = session.start_call_slowly(method.label(), Q::parts(request), deadline)?;
-        Ok(Stream::new(Hold { session: self.session.clone(), index }))
+        let deadline = deadline.into().on(self.session.worker());
+        self.start((method.label(), Q::parts(request)), deadline).map(Stream::new)
     }
 
     /// Handles what has arrived and what is due, and says whether the connection lives.
     ///
     /// Polling a call does the same. Use this while there is none to poll.
     pub fn poll(&self) -> Result<(), RpcError> {
-        let mut session = self.session.borrow_mut();
-        session.poll();
-        session.status()
+        self.session.poll();
+        self.session.borrow().wire.status()
     }
 
     /// Polls, and gives the [token](Call::set_token) of a call that has something to take. Its cost
     /// does not depend on how many are in flight.
     #[inline]
     pub fn next_finished(&self) -> Option<u64> {
-        self.session.borrow_mut().next_finished()
+        let token = self.session.borrow_after_tick().caller.next_finished();
+        token.or_else(|| {
+            self.session.poll_until(|session| session.caller.any_finished());
+            self.session.borrow().caller.next_finished()
+        })
     }
 
     /// As [`next_finished`](Self::next_finished), but waits, asleep if it can. It gives `None` at
     /// `deadline`, or once the connection has ended and every token has been given.
     pub fn wait_finished(&self, deadline: impl Into<Deadline>) -> Option<u64> {
-        let mut session = self.session.borrow_mut();
-        let deadline = deadline.into().on(session.worker);
-        loop {
-            let token = session.next_finished();
-            if token.is_some() || session.failure.is_some() || session.worker.now() >= deadline {
-                return token;
-            }
-            session.pause(deadline);
-        }
+        let deadline = deadline.into().on(self.session.worker());
+        self.session.wait(deadline, || {
+            let token = self.next_finished();
+            (token.is_some() || self.session.borrow().wire.failure.is_some()).then_some(token)
+        })?
     }
 
-    /// Whether the program may [`wait`](crate::Worker::wait) on the worker, until its calls' first
-    /// deadline, and miss nothing: no request, reply, cancel or receipt, and no room after `Full`.
+    /// Whether the program may [`wait`](crate::Worker::wait) on the worker and miss nothing: no request,
+    /// reply, timeout, cancel or receipt, and no room after `Full`.
+    /// [`Worker::wait_any`](crate::Worker::wait_any) has no need of this.
     ///
     /// Any use of the connection can take in what another was waiting for, so this is false once
     /// after anything has happened. Ask last of all, and after `false` try everything again.
     pub fn can_sleep(&self) -> bool {
-        self.session.borrow_mut().has_settled()
+        self.session.worker().find_messages();
+        let has_news = self.session.take_news();
+        let session = self.session.borrow();
+        let is_idle = || !session.wire.channel.is_polled() && !Shared::has_work_for_server(&session);
+        !has_news && (session.wire.failure.is_some() || is_idle())
     }
 
     /// One step of a graceful close, which is complete when this gives `true`.
     ///
     /// No call starts from now on. Once ours have ended, the peer's that have arrived by then are the
     /// last to be served, and the connection closes when those have been answered. Later ones end
-    /// with [`Disconnected::Closed`], unseen.
+    /// with [`Disconnected::Closed`], unseen. The worker carries the close on between calls of this.
     pub fn poll_close(&self) -> Result<bool, RpcError> {
-        self.session.borrow_mut().poll_close()
+        self.session.borrow().begin_close();
+        self.session.poll();
+        self.session.borrow().close_outcome()
     }
 
     /// Closes gracefully, or aborts with [`RpcError::TimedOut`] at the deadline.
@@ -130,10 +160,10 @@ impl<'w> Client<'w> {
     /// Nothing can be served while this waits, so the peer's calls that a server has not handed over
     /// end with [`Disconnected::Closed`]. Answer or drop those that it has, first.
     pub fn close(&self, deadline: impl Into<Deadline>) -> Result<(), RpcError> {
-        let worker = self.session.borrow().worker;
-        self.session.borrow_mut().stop_serving();
+        let deadline = deadline.into().on(self.session.worker());
+        self.session.with(|session| session.callee.stop_serving(&session.wire));
         let step = || self.poll_close().map(|closed| closed.then_some(())).transpose();
-        deadline.into().wait(worker, step).unwrap_or_else(|| {
+        self.session.wait(deadline, step).unwrap_or_else(|| {
             self.abort();
             Err(RpcError::TimedOut)
         })
@@ -141,32 +171,57 @@ impl<'w> Client<'w> {
 
     /// Ends the connection now, and with it every call in either direction.
     pub fn abort(&self) {
-        self.session.borrow_mut().fail(Disconnected::Aborted.into());
+        self.session.with(|session| session.fail(Disconnected::Aborted.into()));
     }
 
     /// The connection's random number, which is the same at both ends.
     pub fn epoch(&self) -> u64 {
-        self.session.borrow().epoch
+        self.session.borrow().wire.epoch
     }
 
     /// The other end, by which a server can tell who is calling. This does not allocate.
     pub fn peer(&self) -> Peer {
-        self.session.borrow().records.peer().clone()
+        self.session.borrow().wire.channel.link.peer().clone()
     }
 
     /// The counts so far. A connection that was added to a server shares the server's.
     pub fn stats(&self) -> RpcStats {
-        self.session.borrow().counters.read()
+        self.session.borrow().wire.counters.read()
     }
 
     /// Reads [`stats`](Self::stats) from another thread.
     pub fn stats_reader(&self) -> Reader<RpcStats> {
-        Reader::new(self.session.borrow().counters.clone())
+        Reader::new(self.session.borrow().wire.counters.clone())
     }
 }
 
 impl<'w> From<Connection<'w>> for Client<'w> {
     fn from(connection: Connection<'w>) -> Self {
         Self::new(connection)
+    }
+}
+
+impl Waitable for Client<'_> {}
+
+impl Source for Client<'_> {
+    fn status(&self) -> Status {
+        self.session.status(|session| {
+            // Until it is first polled, nobody else takes in its end.
+            let is_unread = session.callee.service() == Service::Undecided
+                && !session.is_busy()
+                && session.wire.channel.has_input();
+            session.caller.any_finished()
+                || session.wire.failure.is_some()
+                || is_unread
+                || self.session.take_news_of_room()
+        })
+    }
+
+    fn wakers(&self) -> &Wakers {
+        self.session.wakers()
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        self.session.workers()
     }
 }

@@ -6,8 +6,9 @@ use super::RpcOptions;
 use super::options::settle;
 use super::session::Session;
 use crate::QueueOptions;
-use crate::connect::{ConnectError, Disconnected, Endpoint, Kind, Link, Protocol};
-use crate::mailbox::Records;
+use crate::connect::{ConnectError, Endpoint, Kind, Link, LinkedQueue, Protocol};
+use crate::mailbox::{Prepared, Records};
+use crate::worker::Lease;
 
 /// An RPC connection that has been made and not yet put to use.
 ///
@@ -16,7 +17,8 @@ use crate::mailbox::Records;
 /// does not matter. It always has a domain of its own, so that only its peer can read its payloads.
 #[derive(Debug)]
 pub struct Connection<'w> {
-    pub(super) session: Session<'w>,
+    pub(super) session: Session,
+    _lease: Lease<'w>,
 }
 
 impl<'w> Endpoint<'w> for Connection<'w> {
@@ -28,7 +30,7 @@ impl<'w> Protocol<'w> for Connection<'w> {
     type Settings = RpcOptions;
     type Terms = RpcTerms;
     type Keys = RpcKeys;
-    type Prepared = (<Records<'w> as Protocol<'w>>::Prepared, RpcOptions, Limits);
+    type Prepared = (Prepared, RpcOptions, Limits);
 
     fn terms(options: &RpcOptions) -> Result<RpcTerms, ConnectError> {
         Ok(RpcTerms { limits: options.limits()?, mailbox: Records::terms(&options.mailbox())? })
@@ -45,7 +47,7 @@ impl<'w> Protocol<'w> for Connection<'w> {
     }
 
     fn prepare(
-        link: &mut Link<'w>,
+        link: &Link,
         options: &RpcOptions,
         theirs: &RpcTerms,
     ) -> Result<(Self::Prepared, RpcKeys), ConnectError> {
@@ -62,23 +64,24 @@ impl<'w> Protocol<'w> for Connection<'w> {
     }
 
     fn establish(
-        link: Link<'w>,
+        linked: LinkedQueue<'w>,
         (prepared, options, limits): Self::Prepared,
         theirs: &RpcKeys,
     ) -> Result<Self, ConnectError> {
-        let records = Records::establish(link, prepared, &theirs.mailbox)?;
-        Ok(Self { session: Session::new(records, options, limits, theirs.clock) })
+        let channel = Records::establish(linked, prepared, &theirs.mailbox)?.into_channel();
+        let session = Session::new(channel, options, limits, theirs.clock);
+        Ok(Self { session, _lease: Lease::default() })
     }
 
-    fn link(&self) -> &Link<'w> {
-        self.session.records.link()
+    fn link(&self) -> &Link {
+        &self.session.wire.channel.link
     }
 
-    fn link_mut(&mut self) -> &mut Link<'w> {
-        self.session.records.link_mut()
+    fn link_mut(&mut self) -> &mut Link {
+        &mut self.session.wire.channel.link
     }
 
-    fn finish_sending(&mut self) -> Result<Option<u64>, Disconnected> {
-        self.session.records.finish_sending()
+    fn finish_sending(&mut self) -> u64 {
+        self.session.wire.channel.finish_sending()
     }
 }

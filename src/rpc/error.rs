@@ -106,7 +106,8 @@ impl RpcError {
             MailboxError::Refused(error) => Self::Refused(error),
             MailboxError::Disconnected(why) => Self::Disconnected(why),
             MailboxError::Protocol(violation) => Violation::Mailbox(violation).into(),
-            MailboxError::TooLong { .. } | MailboxError::BufferTooSmall { .. } => {
+            // RPC has no fan-in, and checks its own lengths, so only a peer can cause one of these.
+            MailboxError::TooLong { .. } | MailboxError::BufferTooSmall { .. } | MailboxError::WrongWorker => {
                 Violation::Length.into()
             }
         }

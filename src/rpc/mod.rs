@@ -1,8 +1,8 @@
 //! Calls that end exactly once, and never deliver or keep a stale reply.
 //!
 //! A [`Connection`] is made like any other [endpoint](crate::connect::Endpoint). A [`Client`] calls
-//! over it, and a [`Server`] answers on any number of them. Nothing happens in the background:
-//! polling a call or a server is what moves messages and notices deadlines.
+//! over it, and a [`Server`] answers on any number of them. No thread works in the background:
+//! any poll or wait on the worker moves the messages and notices the deadlines of all its connections.
 //!
 //! ```
 //! use bluebell::rpc::{Client, Connection, Method, Server};
@@ -28,6 +28,8 @@
 //! ```
 
 mod call;
+mod callee;
+mod caller;
 mod client;
 mod connection;
 mod discard;
@@ -40,8 +42,13 @@ mod request;
 mod responder;
 mod server;
 mod session;
+mod shared;
 mod stats;
 mod stream;
+#[cfg(all(test, feature = "sim"))]
+mod tests;
+mod transfer;
+mod wire;
 
 pub use call::Call;
 pub use client::Client;

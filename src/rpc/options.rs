@@ -23,7 +23,6 @@ const MAX_RING_BYTES: usize = 64 << 20;
 /// Enough for any body that the protocol itself sends.
 pub(super) const MIN_EAGER: usize = 32;
 
-/// Being `Send`, it cannot hold a handle to the connection that runs it.
 pub(super) type Hook = Arc<dyn Fn(&Discard<'_>) + Send + Sync>;
 
 /// The settings of a [`Connection`](super::Connection).
@@ -94,7 +93,10 @@ impl RpcOptions {
         Self { generations, ..self }
     }
 
-    /// Runs `hook` on each stale reply as it is discarded, on the polling thread.
+    /// Runs `hook` on each stale reply, within whichever call on the worker discarded it or the next.
+    ///
+    /// The hook may use any client. A panic in it unwinds through that call, and loses no message and
+    /// no connection.
     pub fn on_discard(self, hook: impl Fn(&Discard<'_>) + Send + Sync + 'static) -> Self {
         Self { hook: Some(Arc::new(hook)), ..self }
     }

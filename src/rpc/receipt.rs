@@ -1,13 +1,16 @@
 //! Finding out what became of a reply.
 
 use alloc::rc::Rc;
-use core::cell::Cell;
+use core::cell::{Cell, RefCell};
 use core::pin::Pin;
-use core::task::{Context, Poll};
+use core::task::{Context, Poll, Waker};
 
 use super::RpcError;
-use super::session::Shared;
+use super::shared::Handle;
+use super::wire::Wire;
 use crate::Deadline;
+use crate::queue::Wakers;
+use crate::worker::{Source, Status, Waitable, WorkerState};
 
 /// How far a reply has to get for its [`Receipt`] to succeed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -22,20 +25,25 @@ pub enum Level {
     Matched,
 }
 
+/// What became of a reply, once that is known.
 #[derive(Debug, Default)]
-pub(super) struct Progress(Cell<Option<Result<(), RpcError>>>);
+pub(super) struct Outcome {
+    known: Cell<Option<Result<(), RpcError>>>,
+    waker: RefCell<Option<Waker>>,
+}
 
-impl Progress {
+impl Outcome {
     /// Reuses a slot's last record unless someone still looks at it.
     pub(super) fn renew(last: &mut Option<Rc<Self>>) -> Rc<Self> {
-        let progress = last.take().filter(|last| Rc::strong_count(last) == 1).unwrap_or_default();
-        progress.0.set(None);
-        last.insert(progress).clone()
+        let outcome = last.take().filter(|last| Rc::strong_count(last) == 1).unwrap_or_default();
+        outcome.known.set(None);
+        last.insert(outcome).clone()
     }
 
     /// The first outcome stands.
-    pub(super) fn settle(&self, outcome: Result<(), RpcError>) {
-        self.0.set(self.0.get().or(Some(outcome)));
+    pub(super) fn settle(&self, wire: &Wire, outcome: Result<(), RpcError>) {
+        self.known.set(self.known.get().or(Some(outcome)));
+        wire.wake(self.waker.take());
     }
 }
 
@@ -45,23 +53,41 @@ impl Progress {
 #[derive(Debug)]
 #[must_use = "use `reply` if the outcome does not matter"]
 pub struct Receipt<'w> {
-    pub(super) session: Shared<'w>,
-    pub(super) progress: Rc<Progress>,
+    pub(super) session: Handle<'w>,
+    pub(super) outcome: Rc<Outcome>,
 }
 
 impl Receipt<'_> {
     /// Polls the connection, and gives the outcome if it is known.
     pub fn outcome(&self) -> Option<Result<(), RpcError>> {
-        self.progress.0.get().or_else(|| {
-            self.session.borrow_mut().poll();
-            self.progress.0.get()
-        })
+        let known = &self.outcome.known;
+        self.session.tick();
+        if known.get().is_none() {
+            self.session.poll_until(|_| known.get().is_some());
+        }
+        known.get()
     }
 
-    /// Polls until the outcome is known, or gives [`RpcError::TimedOut`] at the deadline.
+    /// Waits until the outcome is known, or gives [`RpcError::TimedOut`] at the deadline.
     pub fn wait(&self, deadline: impl Into<Deadline>) -> Result<(), RpcError> {
-        let worker = self.session.borrow().worker;
-        deadline.into().wait(worker, || self.outcome()).unwrap_or(Err(RpcError::TimedOut))
+        let deadline = deadline.into().on(self.session.worker());
+        self.session.wait(deadline, || self.outcome()).unwrap_or(Err(RpcError::TimedOut))
+    }
+}
+
+impl Waitable for Receipt<'_> {}
+
+impl Source for Receipt<'_> {
+    fn status(&self) -> Status {
+        self.session.status(|_| self.outcome.known.get().is_some())
+    }
+
+    fn wakers(&self) -> &Wakers {
+        self.session.wakers()
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        self.session.workers()
     }
 }
 
@@ -70,8 +96,10 @@ impl Future for Receipt<'_> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = self.outcome();
-        if outcome.is_none() {
-            self.session.borrow_mut().wake_later(context.waker());
+        match outcome {
+            None if self.session.is_polled() => context.waker().wake_by_ref(),
+            None => drop(self.outcome.waker.replace(Some(context.waker().clone()))),
+            Some(_) => {}
         }
         outcome.map_or(Poll::Pending, Poll::Ready)
     }

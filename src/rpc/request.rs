@@ -7,7 +7,7 @@ use core::mem::ManuallyDrop;
 
 use bluebell_layouts::rpc::{Label, cause};
 
-use super::responder::Duty;
+use super::responder::OpenCall;
 use super::{Method, Payload, Responder, StreamMethod, StreamResponder};
 
 /// A call to one of the methods that a [`Server`](super::Server) serves.
@@ -22,8 +22,8 @@ pub struct Request<'a, 'w> {
     unaccepted: Unaccepted<'w>,
 }
 
-/// The duty to answer and any pulled payload, until the request is accepted.
-struct Unaccepted<'w>(ManuallyDrop<Option<(Duty<'w>, Option<Vec<u8>>)>>);
+/// The call and any pulled payload, until the request is accepted.
+struct Unaccepted<'w>(ManuallyDrop<Option<(OpenCall<'w>, Option<Vec<u8>>)>>);
 
 impl Drop for Unaccepted<'_> {
     /// Out of line and by value, so that an accepted request never has to be in memory.
@@ -31,22 +31,22 @@ impl Drop for Unaccepted<'_> {
     fn drop(&mut self) {
         #[cold]
         #[inline(never)]
-        fn drop_both(_: Duty<'_>, _: Option<Vec<u8>>) {}
+        fn drop_both(_: OpenCall<'_>, _: Option<Vec<u8>>) {}
 
-        if let Some((duty, pulled)) = self.0.take() {
-            drop_both(duty, pulled);
+        if let Some((call, pulled)) = self.0.take() {
+            drop_both(call, pulled);
         }
     }
 }
 
 impl<'a, 'w> Request<'a, 'w> {
     #[inline(always)]
-    pub(super) fn new(duty: Duty<'w>, label: u64, payload: Cow<'a, [u8]>) -> Self {
+    pub(super) fn new(call: OpenCall<'w>, label: u64, payload: Cow<'a, [u8]>) -> Self {
         let (lent, pulled) = match payload {
             Cow::Borrowed(lent) => (lent, None),
             Cow::Owned(pulled) => (&[][..], Some(pulled)),
         };
-        Self { label, lent, unaccepted: Unaccepted(ManuallyDrop::new(Some((duty, pulled)))) }
+        Self { label, lent, unaccepted: Unaccepted(ManuallyDrop::new(Some((call, pulled)))) }
     }
 
     /// The method's id.
@@ -61,8 +61,8 @@ impl<'a, 'w> Request<'a, 'w> {
         &mut self,
         method: Method<Q, R>,
     ) -> Option<(Q::Lent<'a>, Responder<'w, R>)> {
-        let (payload, duty) = self.open::<Q>(method.label())?;
-        Some((payload, Responder::new(duty)))
+        let (payload, call) = self.open::<Q>(method.label())?;
+        Some((payload, Responder::new(call)))
     }
 
     /// As [`accept`](Self::accept), for a stream.
@@ -70,24 +70,24 @@ impl<'a, 'w> Request<'a, 'w> {
         &mut self,
         method: StreamMethod<Q, R>,
     ) -> Option<(Q::Lent<'a>, StreamResponder<'w, R>)> {
-        let (payload, duty) = self.open::<Q>(method.label())?;
-        Some((payload, StreamResponder::new(duty)))
+        let (payload, call) = self.open::<Q>(method.label())?;
+        Some((payload, StreamResponder::new(call)))
     }
 
     #[inline(always)]
-    fn open<Q: Payload + ?Sized>(&mut self, label: u64) -> Option<(Q::Lent<'a>, Duty<'w>)> {
+    fn open<Q: Payload + ?Sized>(&mut self, label: u64) -> Option<(Q::Lent<'a>, OpenCall<'w>)> {
         if label != self.label {
             return None;
         }
-        let (duty, pulled) = self.unaccepted.0.take()?;
+        let (call, pulled) = self.unaccepted.0.take()?;
         let payload = match pulled {
             None => Q::lend(Cow::Borrowed(self.lent)),
             Some(pulled) => Q::lend(Cow::Owned(pulled)),
         };
         match payload {
-            Some(payload) => Some((payload, duty)),
+            Some(payload) => Some((payload, call)),
             None => {
-                let _ = duty.fail(cause::WRONG_TYPE, 0);
+                let _ = call.fail(cause::WRONG_TYPE, 0);
                 None
             }
         }

@@ -1,45 +1,45 @@
 //! The means to answer a call, now or later.
 
-use core::cell::RefCell;
 use core::marker::PhantomData;
 use core::{fmt, mem};
 
 use bluebell_layouts::rpc::cause;
 
-use super::session::{NO_SLOT, Session};
+use super::payload::Parts;
+use super::session::Session;
+use super::shared::Shared;
+use super::wire::NO_SLOT;
 use super::{Client, Level, Payload, Receipt, RpcError};
 use crate::{Deadline, Instant};
 
-/// The duty to answer one of the peer's calls. Dropping it fails the call.
+/// One of the peer's calls that has yet to be answered. Dropping it fails the call.
 #[derive(Debug)]
-pub(super) struct Duty<'w> {
+pub(super) struct OpenCall<'w> {
     pub(super) peer: Client<'w>,
     pub(super) index: usize,
 }
 
-impl Duty<'_> {
+impl OpenCall<'_> {
     /// The slot, which the caller now has to answer.
     #[inline(always)]
-    fn discharge(&mut self) -> usize {
+    fn take_slot(&mut self) -> usize {
         mem::replace(&mut self.index, NO_SLOT)
     }
 
     #[cold]
     pub(super) fn fail(mut self, cause: u16, code: u32) -> Result<(), RpcError> {
-        let index = self.discharge();
-        self.peer.session.borrow_mut().send_failure(index, cause, code, &[])
+        let index = self.take_slot();
+        self.peer.session.answer(|session| session.callee.send_failure(&mut session.wire, index, (cause, code), &[]))
     }
 }
 
-impl Drop for Duty<'_> {
+impl Drop for OpenCall<'_> {
     #[inline(always)]
     fn drop(&mut self) {
         #[cold]
         #[inline(never)]
-        fn leave_unanswered(session: &RefCell<Session<'_>>, index: usize) {
-            if let Ok(mut session) = session.try_borrow_mut() {
-                session.leave_unanswered(index);
-            }
+        fn leave_unanswered(shared: &Shared, index: usize) {
+            shared.with_unless_borrowed(|session| session.callee.leave_unanswered(&mut session.wire, index));
         }
 
         if self.index != NO_SLOT {
@@ -56,36 +56,37 @@ macro_rules! responder_type {
         /// Dropping it fails the call with [`RpcError::Unanswered`].
         #[must_use = "dropping a responder fails the call"]
         pub struct $name<'w, R: ?Sized> {
-            duty: Duty<'w>,
+            call: OpenCall<'w>,
             reply: PhantomData<fn(&R)>,
         }
 
         impl<'w, R: ?Sized> $name<'w, R> {
             /// Ends the call with [`RpcError::Application`] and this code.
             pub fn fail(self, code: u32) -> Result<(), RpcError> {
-                self.duty.fail(cause::APPLICATION, code)
+                self.call.fail(cause::APPLICATION, code)
             }
 
             /// The call's deadline on this worker's clock. It errs late: by about a message's journey,
             /// and by a quarter of a millisecond for each second that the caller had been idle.
             pub fn deadline(&self) -> Instant {
-                self.duty.peer.session.borrow().deadline_of(self.duty.index)
+                self.call.peer.session.borrow().callee.deadline_of(self.call.index)
             }
 
             /// Polls the connection, and says whether the caller has cancelled, timed out or gone.
             pub fn is_cancelled(&self) -> bool {
-                self.duty.peer.session.borrow_mut().poll_cancelled(self.duty.index)
+                self.call.peer.session.poll();
+                self.call.peer.session.borrow().callee.is_cancelled(self.call.index)
             }
 
             /// The caller's connection, to tell callers apart or to call back.
             pub fn client(&self) -> &Client<'w> {
-                &self.duty.peer
+                &self.call.peer
             }
         }
 
         impl<R: ?Sized> fmt::Debug for $name<'_, R> {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.debug_tuple(stringify!($name)).field(&self.duty).finish()
+                f.debug_tuple(stringify!($name)).field(&self.call).finish()
             }
         }
     };
@@ -103,18 +104,30 @@ responder_type! {
 
 impl<'w, R: Payload + ?Sized> Responder<'w, R> {
     #[inline(always)]
-    pub(super) fn new(duty: Duty<'w>) -> Self {
-        Self { duty, reply: PhantomData }
+    pub(super) fn new(call: OpenCall<'w>) -> Self {
+        Self { call, reply: PhantomData }
     }
 
-    /// Sends the reply. It never waits: if the ring is full, a later poll sends it.
+    /// Sends the reply. It never waits: if the ring is full, the worker sends it later.
     ///
     /// If the reply is too long, or there is no [room](Self::has_room) for it, the call fails and
     /// the reason is returned.
     #[inline(always)]
     pub fn reply(mut self, reply: R::Sent<'_>) -> Result<(), RpcError> {
-        let index = self.duty.discharge();
-        self.duty.peer.session.borrow_mut().reply(index, R::parts(reply))
+        let index = self.call.take_slot();
+        let (shared, [first, body]) = (&*self.call.peer.session, R::parts(reply));
+        let mut borrowed = shared.borrow();
+        let Session { wire, callee, .. } = &mut *borrowed;
+        if first.is_empty() && !wire.needs_upkeep && callee.try_reply(wire, index, body) {
+            let is_due = wire.channel.link.ticker.is_due();
+            drop(borrowed);
+            if is_due {
+                shared.progress();
+            }
+            return Ok(());
+        }
+        drop(borrowed);
+        reply_in_general(shared, index, [first, body])
     }
 
     /// As [`reply`](Self::reply), and tells when the reply has reached `level`.
@@ -123,10 +136,11 @@ impl<'w, R: Payload + ?Sized> Responder<'w, R> {
         reply: R::Sent<'_>,
         level: Level,
     ) -> Result<Receipt<'w>, RpcError> {
-        let index = self.duty.discharge();
-        let session = self.duty.peer.session.clone();
-        let progress = session.borrow_mut().reply_with_receipt(index, R::parts(reply), level)?;
-        Ok(Receipt { session, progress })
+        let index = self.call.take_slot();
+        let session = self.call.peer.session.clone();
+        let parts = R::parts(reply);
+        let outcome = session.answer(|session| session.callee.reply_with_receipt(&mut session.wire, index, parts, level))?;
+        Ok(Receipt { session, outcome })
     }
 
     /// Polls the connection, and says whether a reply of `len` bytes can go now.
@@ -134,37 +148,46 @@ impl<'w, R: Payload + ?Sized> Responder<'w, R> {
     /// A reply given at once always can, and so can any within the eager limit. A large one given
     /// later cannot while the caller's quarantine is full.
     pub fn has_room(&self, len: usize) -> bool {
-        self.duty.peer.session.borrow_mut().has_room_for_reply(len)
+        self.call.peer.session.poll();
+        let session = self.call.peer.session.borrow();
+        session.callee.has_room_for_reply(&session.wire, len)
     }
 }
 
+#[cold]
+fn reply_in_general(shared: &Shared, index: usize, parts: Parts<'_>) -> Result<(), RpcError> {
+    shared.answer(|session| session.callee.reply(&mut session.wire, index, 0, parts))
+}
+
 impl<'w, R: Payload + ?Sized> StreamResponder<'w, R> {
-    pub(super) fn new(duty: Duty<'w>) -> Self {
-        duty.peer.session.borrow_mut().open_stream(duty.index);
-        Self { duty, reply: PhantomData }
+    pub(super) fn new(call: OpenCall<'w>) -> Self {
+        call.peer.session.borrow().callee.open_stream(call.index);
+        Self { call, reply: PhantomData }
     }
 
     /// Sends the next item. On an error nothing was sent and the stream is still open:
     /// [`RpcError::Full`] is back-pressure, and [`RpcError::Cancelled`] says that nobody is listening.
     pub fn try_send(&mut self, item: R::Sent<'_>) -> Result<(), RpcError> {
-        self.duty.peer.session.borrow_mut().send_item(self.duty.index, R::parts(item))
+        let shared = &self.call.peer.session;
+        shared.tick();
+        shared.send_or_poll(|session| session.send_item(self.call.index, R::parts(item)))
     }
 
-    /// As [`try_send`](Self::try_send), but waits out back-pressure until the deadline. Only this
-    /// connection is polled meanwhile.
+    /// As [`try_send`](Self::try_send), but waits out back-pressure until the deadline.
     pub fn send(
         &mut self,
         item: R::Sent<'_>,
         deadline: impl Into<Deadline>,
     ) -> Result<(), RpcError> {
-        let worker = self.duty.peer.session.borrow().worker;
+        let session = self.call.peer.session.clone();
+        let deadline = deadline.into().on(session.worker());
         let attempt = || Some(self.try_send(item)).filter(|sent| *sent != Err(RpcError::Full));
-        deadline.into().wait(worker, attempt).unwrap_or(Err(RpcError::Full))
+        session.wait(deadline, attempt).unwrap_or(Err(RpcError::Full))
     }
 
     /// Sends the end mark. It never waits.
     pub fn finish(mut self) -> Result<(), RpcError> {
-        let index = self.duty.discharge();
-        self.duty.peer.session.borrow_mut().end_stream(index)
+        let index = self.call.take_slot();
+        self.call.peer.session.answer(|session| session.callee.end_stream(&mut session.wire, index))
     }
 }

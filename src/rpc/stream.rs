@@ -1,6 +1,7 @@
 //! A stream of replies to one call.
 
 use alloc::borrow::Cow;
+use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::fmt;
 use core::iter::FusedIterator;
@@ -8,9 +9,11 @@ use core::marker::PhantomData;
 use core::task::{Context, Poll};
 
 use super::call::{Hold, replace_contents};
-use super::session::NO_SLOT;
+use super::wire::NO_SLOT;
 use super::{Payload, RpcError};
 use crate::Instant;
+use crate::queue::Wakers;
+use crate::worker::{Source, Status, Waitable, WorkerState};
 
 /// The replies to a streaming call, in order. Dropping it cancels the call.
 ///
@@ -40,7 +43,7 @@ impl<'w, R: Payload + ?Sized> Stream<'w, R> {
     ) -> Poll<Option<Result<R::Owned, RpcError>>> {
         let next = self.try_next();
         if next.is_pending() {
-            self.hold.session.borrow_mut().wake_later(context.waker());
+            self.hold.wake_later(context.waker());
         }
         next
     }
@@ -48,14 +51,19 @@ impl<'w, R: Payload + ?Sized> Stream<'w, R> {
     /// Has [`Client::next_finished`](super::Client::next_finished) give `token` whenever there is
     /// something to take.
     pub fn set_token(&mut self, token: u64) {
-        self.hold.session.borrow_mut().set_token(self.hold.index, token);
+        self.hold.set_token(token);
     }
 
     fn take<T>(
         &mut self,
         decode: impl FnOnce(Cow<'_, [u8]>) -> Option<T>,
     ) -> Poll<Option<Result<T, RpcError>>> {
-        let next = self.hold.session.borrow_mut().take_item(self.hold.index, decode);
+        let (shared, index) = (&self.hold.session, self.hold.index);
+        shared.tick();
+        if !shared.poll_call(index) {
+            return Poll::Pending;
+        }
+        let next = shared.with_quietly(|session| session.caller.take_item(&mut session.wire, index, decode));
         if let Poll::Ready(None | Some(Err(_))) = next {
             self.hold.index = NO_SLOT;
         }
@@ -77,16 +85,31 @@ impl<R: Payload + ?Sized> Iterator for Stream<'_, R> {
     type Item = Result<R::Owned, RpcError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            match self.try_next() {
-                Poll::Ready(next) => return next,
-                Poll::Pending => self.hold.session.borrow().pause(Instant::MAX),
-            }
-        }
+        // The call has a deadline of its own.
+        self.hold.session.clone().wait(Instant::MAX, || match self.try_next() {
+            Poll::Ready(next) => Some(next),
+            Poll::Pending => None,
+        })?
     }
 }
 
 impl<R: Payload + ?Sized> FusedIterator for Stream<'_, R> {}
+
+impl<R: ?Sized> Waitable for Stream<'_, R> {}
+
+impl<R: ?Sized> Source for Stream<'_, R> {
+    fn status(&self) -> Status {
+        self.hold.status()
+    }
+
+    fn wakers(&self) -> &Wakers {
+        self.hold.session.wakers()
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        self.hold.session.workers()
+    }
+}
 
 impl<R: ?Sized> fmt::Debug for Stream<'_, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -8,7 +8,7 @@ use bluebell_layouts::Layout;
 use bluebell_layouts::snapshot::{SnapshotKeys, SnapshotTerms};
 
 use super::{seal, terms};
-use crate::connect::{ConnectError, Disconnected, Endpoint, Kind, Link, Protocol};
+use crate::connect::{ConnectError, Endpoint, Kind, Link, LinkedQueue, Protocol};
 use crate::{Access, Domain, Error, QueueOptions, Region};
 
 #[derive(Debug)]
@@ -77,7 +77,7 @@ pub struct FeedOptions<T> {
 /// It joins the publisher's domain, so its peer can reach whatever else has a remote key there.
 #[derive(Debug)]
 pub struct Feed<'w, T> {
-    link: Link<'w>,
+    linked: LinkedQueue<'w>,
     _options: FeedOptions<T>,
 }
 
@@ -109,7 +109,7 @@ impl<'w, T: Layout> Protocol<'w> for Feed<'w, T> {
     }
 
     fn prepare(
-        _: &mut Link<'w>,
+        _: &Link,
         options: &FeedOptions<T>,
         _: &SnapshotTerms,
     ) -> Result<(FeedOptions<T>, SnapshotKeys), ConnectError> {
@@ -120,22 +120,22 @@ impl<'w, T: Layout> Protocol<'w> for Feed<'w, T> {
     }
 
     fn establish(
-        link: Link<'w>,
+        linked: LinkedQueue<'w>,
         options: FeedOptions<T>,
         _: &SnapshotKeys,
     ) -> Result<Self, ConnectError> {
-        Ok(Self { link, _options: options })
+        Ok(Self { linked, _options: options })
     }
 
-    fn link(&self) -> &Link<'w> {
-        &self.link
+    fn link(&self) -> &Link {
+        &self.linked.link
     }
 
-    fn link_mut(&mut self) -> &mut Link<'w> {
-        &mut self.link
+    fn link_mut(&mut self) -> &mut Link {
+        &mut self.linked.link
     }
 
-    fn finish_sending(&mut self) -> Result<Option<u64>, Disconnected> {
-        Ok(Some(0))
+    fn finish_sending(&mut self) -> u64 {
+        0
     }
 }

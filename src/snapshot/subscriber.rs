@@ -1,6 +1,7 @@
 //! The side that reads the value.
 
 use alloc::boxed::Box;
+use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec;
 use core::fmt;
@@ -11,8 +12,10 @@ use bluebell_layouts::snapshot::{SnapshotKeys, SnapshotTerms};
 
 use super::seal::{self, Flaw};
 use super::{SnapshotError, terms};
-use crate::connect::{ConnectError, Disconnected, Endpoint, Kind, Link, Protocol};
-use crate::stats::{Reader, Source, statistics};
+use crate::connect::{ConnectError, Disconnected, Endpoint, Kind, Link, LinkedQueue, Protocol};
+use crate::queue::Wakers;
+use crate::stats::{Reader, Source as _, statistics};
+use crate::worker::{Attempt, Source, Status, Waitable, WorkerState};
 use crate::{Access, Deadline, PostError, QueueOptions, Region, RemoteSpan, op};
 
 statistics! {
@@ -68,9 +71,9 @@ impl Default for SubscriberOptions {
 
 /// Reads a [`Publisher`](super::Publisher)'s value, one READ at a time.
 pub struct Subscriber<'w, T> {
-    /// First, so that the device lets go of `landing` before it is dropped.
-    link: Link<'w>,
-    landing: Region,
+    /// First, so that the device lets go of `target` before it is dropped.
+    linked: LinkedQueue<'w>,
+    target: Region,
     copy: Box<[u8]>,
     remote: RemoteSpan,
     identity: u64,
@@ -89,35 +92,39 @@ impl<T: Layout> Subscriber<'_, T> {
     ///
     /// The value was current at some moment since the call that started that READ.
     pub fn try_read(&mut self) -> Result<Option<Snapshot<T>>, SnapshotError> {
+        self.linked.link.tick();
+        let outcome = self.advance();
+        if !matches!(outcome, Ok(Some(_))) {
+            self.linked.link.progress();
+        }
+        outcome
+    }
+
+    fn advance(&mut self) -> Result<Option<Snapshot<T>>, SnapshotError> {
         // Ahead of a failure comes a success with no id, for the keepalives before it.
-        if self.reading
-            && let Some(completion) = self.link.queue.poll_send()
-            && (completion.id().is_some() || completion.result().is_err())
+        while self.reading
+            && let Some(completion) = self.linked.link.queues().poll_send()
         {
-            self.reading = false;
+            self.reading = completion.id().is_none() && completion.result().is_ok();
             if let Err(failure) = completion.result() {
-                return Err(self
-                    .link
-                    .check()
-                    .err()
-                    .unwrap_or(Disconnected::Failed(failure))
-                    .into());
+                let end = self.linked.link.check().err();
+                return Err(end.unwrap_or(Disconnected::Failed(failure)).into());
             }
-            if let Some(snapshot) = self.inspect()? {
+            if !self.reading
+                && let Some(snapshot) = self.inspect()?
+            {
                 return Ok(Some(snapshot));
             }
         }
-        self.link.idle(0)?;
+        let LinkedQueue { link, queue } = &mut self.linked;
+        link.check_input(0)?;
         if !self.reading {
-            let read = op::read(self.landing.span(), self.remote).signaled(0);
-            match self.link.queue.post(read).map_err(|rejected| rejected.error) {
+            let read = op::read(self.target.span(), self.remote).signaled(0);
+            match queue.post(read).map_err(|rejected| rejected.error) {
                 Ok(_) => self.reading = true,
                 Err(PostError::Full) => {}
                 Err(error) => {
-                    return Err(self
-                        .link
-                        .check()
-                        .map_or_else(Into::into, |()| SnapshotError::Refused(error)));
+                    return Err(link.check().map_or_else(Into::into, |()| SnapshotError::Refused(error)));
                 }
             }
         }
@@ -131,19 +138,19 @@ impl<T: Layout> Subscriber<'_, T> {
     /// [`SnapshotError::Busy`] or [`SnapshotError::TimedOut`], after which reading again may succeed,
     /// or [`SnapshotError::Disconnected`].
     pub fn read(&mut self, deadline: impl Into<Deadline>) -> Result<Snapshot<T>, SnapshotError> {
-        let worker = self.link.worker();
-        let deadline = deadline.into().on(worker);
+        let worker = Rc::clone(self.linked.link.worker());
+        let deadline = deadline.into().on(&worker);
         // A READ left by an earlier call may have fetched its value long ago.
         let outdated = self.counters.reads.get() + u64::from(self.reading);
         self.failures = 0;
-        loop {
-            match self.try_read()? {
-                Some(snapshot) if self.counters.reads.get() > outdated => return Ok(snapshot),
-                Some(_) => {}
-                None if worker.now() >= deadline => return Err(SnapshotError::TimedOut),
-                None => worker.relax(),
+        let attempt = || loop {
+            match self.advance().transpose() {
+                Some(Ok(_)) if self.counters.reads.get() <= outdated => {}
+                outcome => break Attempt::from(outcome),
             }
-        }
+        };
+        let outcome = worker.wait(deadline, attempt);
+        outcome.unwrap_or(Err(SnapshotError::TimedOut))
     }
 
     /// What this subscriber has done so far.
@@ -159,7 +166,7 @@ impl<T: Layout> Subscriber<'_, T> {
     /// Judges the READ that has just completed.
     fn inspect(&mut self) -> Result<Option<Snapshot<T>>, SnapshotError> {
         self.counters.reads.add(1);
-        let copied = self.landing.read(0, &mut self.copy).map_err(|_| Flaw::Torn);
+        let copied = self.target.read(0, &mut self.copy).map_err(|_| Flaw::Torn);
         match copied.and_then(|()| seal::verify(self.identity, self.newest, &self.copy)) {
             Ok((version, value)) => {
                 (self.newest, self.failures) = (version, 0);
@@ -204,22 +211,22 @@ impl<'w, T: Layout> Protocol<'w> for Subscriber<'w, T> {
     }
 
     fn prepare(
-        link: &mut Link<'w>,
+        link: &Link,
         options: &SubscriberOptions,
         _: &SnapshotTerms,
     ) -> Result<(Self::Prepared, SnapshotKeys), ConnectError> {
-        let landing = link.domain().region(Self::LEN, Access::empty())?;
-        Ok(((landing, options.attempts), SnapshotKeys::zeroed()))
+        let target = link.domain().region(Self::LEN, Access::empty())?;
+        Ok(((target, options.attempts), SnapshotKeys::zeroed()))
     }
 
     fn establish(
-        link: Link<'w>,
-        (landing, attempts): Self::Prepared,
+        linked: LinkedQueue<'w>,
+        (target, attempts): Self::Prepared,
         theirs: &SnapshotKeys,
     ) -> Result<Self, ConnectError> {
         Ok(Self {
-            link,
-            landing,
+            linked,
+            target,
             copy: vec![0; Self::LEN].into(),
             remote: RemoteSpan::new(theirs.address, Self::LEN, theirs.key),
             identity: theirs.identity,
@@ -232,23 +239,41 @@ impl<'w, T: Layout> Protocol<'w> for Subscriber<'w, T> {
         })
     }
 
-    fn link(&self) -> &Link<'w> {
-        &self.link
+    fn link(&self) -> &Link {
+        &self.linked.link
     }
 
-    fn link_mut(&mut self) -> &mut Link<'w> {
-        &mut self.link
+    fn link_mut(&mut self) -> &mut Link {
+        &mut self.linked.link
     }
 
-    fn finish_sending(&mut self) -> Result<Option<u64>, Disconnected> {
-        Ok(Some(0))
+    fn finish_sending(&mut self) -> u64 {
+        0
+    }
+}
+
+impl<T> Waitable for Subscriber<'_, T> {}
+
+impl<T> Source for Subscriber<'_, T> {
+    fn status(&self) -> Status {
+        let link = &self.linked.link;
+        let has_ended = link.check_input(0).is_err();
+        Status::of(!self.reading || link.queues().send.has_backlog() || has_ended, false)
+    }
+
+    fn wakers(&self) -> &Wakers {
+        &self.linked.link.readiness().wakers
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        core::slice::from_ref(self.linked.link.worker())
     }
 }
 
 impl<T> fmt::Debug for Subscriber<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Subscriber")
-            .field("link", &self.link)
+            .field("link", &self.linked.link)
             .field("newest", &self.newest)
             .finish_non_exhaustive()
     }

@@ -1,40 +1,118 @@
-//! A token's way to be named by its worker without a queue pair, which listeners and dialers need.
+//! Readiness for what has no queue pair: listeners and dialers.
 
-use super::{Task, Timer};
-use crate::{Error, Event, Instant, Worker};
+use super::sleep::CHECK_INTERVAL;
+use super::{Task, TaskHandle, WorkerState};
+use crate::queue::{Entry, Readiness, ReadyList, Wakers};
+use crate::{Error, Instant};
 use alloc::rc::Rc;
+use core::cell::Cell;
 use core::ffi::c_int;
 
-/// Raises [`Event::Ready`] at a deadline, and whenever a watched socket has input.
-pub(crate) struct Alarm<'w>(Timer<'w>);
+/// Rings at a deadline, when a watched socket has input, and when a queue pair that it owns has news.
+/// It goes on ringing until it is [silenced](Self::silence).
+pub(crate) struct Alarm {
+    bell: Rc<Bell>,
+    /// How often it was found silent since it last rang.
+    silent_looks: Cell<u64>,
+    /// When the kernel was last asked. Sockets run in real time, whatever the worker's clock does.
+    last_check: Cell<std::time::Instant>,
+}
 
-struct Token(Option<u64>);
+struct Bell {
+    task: TaskHandle,
+    readiness: Readiness,
+    /// The one key of a list of its own.
+    entry: Entry,
+}
 
-impl Task for Token {
-    fn run(&self, worker: &Worker, _: Instant) -> Option<Instant> {
-        self.input(worker);
-        None
-    }
+/// Rings an alarm when it is dropped, even by a panic.
+pub(crate) struct Snooze(Option<Rc<Bell>>);
 
-    fn input(&self, worker: &Worker) {
-        if let Some(token) = self.0 {
-            worker.raise(Event::Ready(token));
-        }
+impl Snooze {
+    pub fn cancel(mut self) {
+        self.0 = None;
     }
 }
 
-impl<'w> Alarm<'w> {
-    /// Without a token it only ends the worker's sleep.
-    pub(crate) fn new(worker: &'w Worker, token: Option<u64>) -> Self {
-        Self(Timer::new(worker, Rc::new(Token(token))))
+impl Drop for Snooze {
+    fn drop(&mut self) {
+        self.0.take().inspect(|bell| bell.run());
+    }
+}
+
+impl Task for Bell {
+    fn run(&self) {
+        self.readiness.announce();
     }
 
-    pub(crate) fn set(&self, deadline: Option<Instant>) {
-        self.0.set(deadline);
+    fn on_timer(&self, _: Instant) {
+        self.run();
+    }
+}
+
+impl Alarm {
+    /// With a token it also raises an event.
+    pub fn new(worker: &Rc<WorkerState>, token: Option<u64>) -> Self {
+        let list = Rc::<ReadyList>::default();
+        let entry = Entry { key: list.add_key(), list };
+        let readiness = Readiness::new(&worker.lists, token);
+        readiness.set_owner(Some(entry.clone()));
+        let bell = Rc::new(Bell { task: TaskHandle::new(worker), readiness, entry });
+        bell.task.bind(&bell);
+        Self { bell, silent_looks: Cell::new(0), last_check: std::time::Instant::now().into() }
+    }
+
+    pub fn set(&self, deadline: Option<Instant>) {
+        self.bell.task.set_timer(deadline);
+    }
+
+    /// Raises no event from now on, and leaves none behind.
+    pub fn stop(&self) {
+        self.set(None);
+        self.bell.readiness.set_token(None);
     }
 
     /// Watches a socket until it is closed.
-    pub(crate) fn watch(&self, socket: c_int) -> Result<(), Error> {
-        self.0.worker.sleep.epoll.add_edges(socket, self.0.slot as u64)
+    pub fn watch(&self, socket: c_int) -> Result<(), Error> {
+        let task = &self.bell.task;
+        task.worker().sleep.epoll.add_edges(socket, task.key().into())
+    }
+
+    /// The owner to give a queue pair whose news is to ring it.
+    pub fn entry(&self) -> Entry {
+        self.bell.entry.clone()
+    }
+
+    pub fn wakers(&self) -> &Wakers {
+        &self.bell.entry.list.wakers
+    }
+
+    pub fn is_ringing(&self) -> bool {
+        !self.bell.entry.list.is_empty()
+    }
+
+    pub fn silence(&self) {
+        if self.bell.entry.list.pop().is_some() {
+            self.silent_looks.set(0);
+        }
+    }
+
+    /// Silences it until what this gives is dropped without having been cancelled.
+    pub fn snooze(&self) -> Snooze {
+        self.silence();
+        Snooze(Some(Rc::clone(&self.bell)))
+    }
+
+    /// Makes progress on the worker for a caller that polls the alarm in a loop. The kernel is asked at
+    /// the first look, the second, the fourth and so on, and at least once in each check interval.
+    pub fn look(&self) {
+        let (worker, now) = (self.bell.task.worker(), std::time::Instant::now());
+        let looks = self.silent_looks.get() + 1;
+        self.silent_looks.set(looks);
+        if looks.is_power_of_two() || now - self.last_check.get() >= CHECK_INTERVAL {
+            self.last_check.set(now);
+            worker.check_descriptors();
+        }
+        worker.progress_with_kernel(worker.now());
     }
 }

@@ -1,50 +1,50 @@
-//! Workers: one thread's share of a device.
+//! Workers: one thread's share of a device, and the one engine that makes progress on it.
 #![allow(unsafe_code)]
 
 #[cfg(feature = "std")]
 mod alarm;
+mod any;
+mod deadline;
+mod pace;
 mod schedule;
 mod sleep;
-mod timers;
-mod wakeup;
+mod state;
+mod tasks;
+mod wait;
 
 #[cfg(feature = "std")]
 pub(crate) use alarm::Alarm;
-pub(crate) use timers::{Task, Timer};
-pub(crate) use wakeup::Wakeup;
+pub use any::{Any, Waitable};
+pub(crate) use any::{Source, Status};
+pub use deadline::Deadline;
+pub(crate) use pace::Ticker;
+pub(crate) use state::{Lease, Polled, WorkerState};
+pub(crate) use tasks::{Task, TaskHandle};
+pub(crate) use wait::{Attempt, Scope, wait_on};
 
-use crate::queue::Home;
 use crate::{Clock, Device, Doorbell, Error, Instant};
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
 use alloc::rc::Rc;
-use core::cell::RefCell;
+use core::ffi::c_int;
 use core::fmt;
-
-/// The CQEs that one poll takes from each completion queue, so that none can starve the others.
-const BUDGET: usize = 32;
+use core::time::Duration;
 
 /// One thread's share of a device: a doorbell register, completion queues and timers.
 ///
 /// Queue pairs borrow their worker, and it is not `Sync`, so they stay on its thread and nothing
 /// needs a lock. A worker that has none can move to another thread.
 ///
-/// The library starts no thread. Keepalives, timeouts and futures advance only while the worker is
-/// driven: by [`poll`](Self::poll), by [`wait`](Self::wait), or by using any of its connections.
+/// The library starts no thread. Keepalives, timeouts, large payloads, closes and futures advance while
+/// the worker is driven, which any poll or wait on any of its endpoints does. None of those takes
+/// anything from another: what is ready stays so until its owner has drained it.
 pub struct Worker {
-    timers: timers::Timers,
-    wakers: wakeup::Wakers,
-    /// Events that are not a queue pair's.
-    events: RefCell<VecDeque<Event>>,
-    sleep: sleep::Sleep,
-    home: Rc<Home>,
-    clock: Box<dyn Clock>,
+    state: Rc<WorkerState>,
 }
 
 // SAFETY: every other owner of the `Rc`s in a worker borrows it, and has a `Drop` that makes the
-// borrow last until then, so it can move only when they are gone or forgotten. Its timers hold none
-// of the program's values but wakers, which are `Send`. libibverbs' objects belong to no thread, and
-// each doorbell is flushed as it is rung.
+// borrow last until then, so it can move only when they are gone or forgotten. Its tasks hold none of
+// the program's values but wakers and hooks, which are `Send`. libibverbs' objects belong to no
+// thread, and each doorbell is flushed as it is rung.
 unsafe impl Send for Worker {}
 
 /// Something that a worker has to tell its thread.
@@ -55,7 +55,8 @@ pub enum Event {
     /// failed, or may have room after it was [full](crate::PostError::Full). It is named again only
     /// for what is new, so poll it until it has no more.
     ///
-    /// It also names a connection that has ended, and a listener or handshake that can go on.
+    /// It also names a connection that has ended, and a listener or handshake that can go on. Taking
+    /// it takes nothing from a fan-in, a server or a future that waits for the same endpoint.
     Ready(u64),
     /// A port has come up.
     PortActive {
@@ -77,99 +78,115 @@ pub enum Event {
     DeviceFailed,
 }
 
-impl Device {
-    /// Creates a worker that tells time by the system's monotonic clock.
-    #[cfg(feature = "std")]
-    pub fn worker(&self) -> Result<Worker, Error> {
-        Worker::new(
-            self,
-            self.provider().clock().unwrap_or_else(|| Box::new(crate::os::system_clock())),
-        )
-    }
-
-    /// Creates a worker that tells time by `clock`.
-    pub fn worker_with_clock(&self, clock: impl Clock) -> Result<Worker, Error> {
-        Worker::new(self, Box::new(clock))
-    }
-}
-
 impl Worker {
-    fn new(device: &Device, clock: Box<dyn Clock>) -> Result<Self, Error> {
-        let home = Home::new(device)?;
-        Ok(Self {
-            timers: Default::default(),
-            wakers: Default::default(),
-            events: Default::default(),
-            sleep: sleep::Sleep::new(&home)?,
-            home,
-            clock,
-        })
+    pub(crate) fn new(device: &Device, clock: Box<dyn Clock>) -> Result<Self, Error> {
+        Ok(Self { state: Rc::new(WorkerState::new(device, clock)?) })
+    }
+
+    #[inline(always)]
+    pub(crate) fn state(&self) -> &Rc<WorkerState> {
+        &self.state
     }
 
     /// The device that it is a share of.
     #[inline]
     pub fn device(&self) -> &Device {
-        self.home.device()
+        self.state.device()
     }
 
     /// How it rings in a lone request.
     pub fn doorbell(&self) -> Doorbell {
-        self.home.doorbell().0
+        self.state.dispatcher.doorbells.kind().0
     }
 
     /// Why it rings that way, in words.
     pub fn doorbell_reason(&self) -> &'static str {
-        self.home.doorbell().1
+        self.state.dispatcher.doorbells.kind().1
     }
 
     /// The time by its clock.
     #[inline]
     pub fn now(&self) -> Instant {
-        self.clock.now()
+        self.state.now()
     }
 
     /// One turn of a wait loop: a pause hint on a card, and a chance to run for a software device.
     #[inline]
     pub fn relax(&self) {
-        self.device().provider().relax();
+        self.state.relax();
     }
 
-    /// The next event, if there is one. This never waits. It runs the timers that are due, and enters
-    /// the kernel only once in each [check interval](Self::set_check_interval).
+    /// Advances all that is due, and gives the next event if there is one. This never waits, and
+    /// enters the kernel only once in each [check interval](Self::set_check_interval).
     pub fn poll(&self) -> Option<Event> {
-        if !self.home.any_ready() {
-            self.home.for_each_cq(|cq| cq.dispatch(BUDGET));
-        }
-        if self.timers.count_down() || !self.home.any_ready() {
-            let now = self.now();
-            self.timers.pace(now);
-            self.run_timers(now);
-            self.check_descriptors_if_due(now);
-        }
-        if let Some(event) = self.events.borrow_mut().pop_front() {
-            return Some(event);
-        }
-        self.next_ready().map(Event::Ready)
+        self.state.progress_with_kernel(self.now());
+        self.state.next_event()
     }
 
-    /// The token of the next queue pair that an earlier poll found ready.
-    #[inline]
-    pub(crate) fn next_ready(&self) -> Option<u64> {
-        let (number, token) = self.home.next_ready()?;
-        self.wakers.wake(number);
-        Some(token)
+    /// The next event, or `None` at `deadline`. It spins for a [while](Self::set_spin), then sleeps.
+    pub fn wait(&self, deadline: impl Into<Deadline>) -> Option<Event> {
+        let (state, deadline) = (&self.state, deadline.into().on(&self.state));
+        wait_on(core::slice::from_ref(state), Scope::Everything, deadline, || state.next_event().into())
     }
 
-    /// A repeated event moves to the back, which bounds the queue and keeps a port's last state last.
-    fn raise(&self, event: Event) {
-        let mut events = self.events.borrow_mut();
-        events.retain(|&earlier| earlier != event);
-        events.push_back(event);
+    /// Gets ready to sleep on [`descriptor`](Self::descriptor). If this says `false` there is more to
+    /// do already, so [`poll`](Self::poll) instead.
+    ///
+    /// After `true`, the descriptor turns readable at the next completion, device event, handshake
+    /// message or timer, even one that comes before the sleep begins. It may also do so for nothing.
+    /// Level- and edge-triggered waits both work. Arm again after any other use of the worker or
+    /// its connections. A plain WRITE from a peer makes no completion, and so wakes nobody.
+    ///
+    /// ```no_run
+    /// # fn sleep_until_readable(descriptor: i32) {}
+    /// # let worker = bluebell::Device::open_default()?.worker()?;
+    /// loop {
+    ///     while let Some(event) = worker.poll() {
+    ///         println!("{event:?}");
+    ///     }
+    ///     if worker.arm()? {
+    ///         sleep_until_readable(worker.descriptor());
+    ///     }
+    /// }
+    /// # Ok::<(), bluebell::Error>(())
+    /// ```
+    pub fn arm(&self) -> Result<bool, Error> {
+        let state = &self.state;
+        let armed = state.arm();
+        // A CQE that came before the arm need not raise an event, so look after it.
+        let now = state.now();
+        state.progress(now, Polled::NOTHING);
+        state.set_countdown(now);
+        armed.map(|()| state.can_sleep() && !state.has_event())
     }
 
-    #[inline]
-    pub(crate) fn home(&self) -> &Rc<Home> {
-        &self.home
+    /// The one descriptor to sleep on after [`arm`](Self::arm). Wait for input, but do not read it.
+    /// It is open for as long as the worker lives.
+    pub fn descriptor(&self) -> c_int {
+        self.state.sleep.descriptor()
+    }
+
+    /// When a timer is next due. Poll by then, or keepalives and timeouts will be late.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.state.tasks.next_deadline()
+    }
+
+    /// How long every wait on this worker spins before it sleeps; 50 µs by default.
+    pub fn set_spin(&self, spin: Duration) {
+        self.state.sleep.spin.set(spin);
+    }
+
+    /// How often [`poll`](Self::poll) asks the kernel for device events and handshake messages; every
+    /// 10 ms by default. With `None` it never does, and only [`arm`](Self::arm) finds them.
+    pub fn set_check_interval(&self, interval: Option<Duration>) {
+        self.state.sleep.set_check_interval(interval);
+    }
+}
+
+#[cfg(feature = "std")]
+impl std::os::fd::AsRawFd for Worker {
+    fn as_raw_fd(&self) -> c_int {
+        self.descriptor()
     }
 }
 

@@ -1,10 +1,12 @@
 //! The initiator's side of a handshake over TCP.
 
 use super::stream::Stream;
-use super::{pause, resolve, socket_error};
+use super::{resolve, socket_error};
 use crate::connect::message::Transcript;
 use crate::connect::{ConnectError, ConnectOptions, Connecting, Endpoint, Offer};
-use crate::worker::Alarm;
+use crate::queue::Wakers;
+use crate::worker::{Alarm, Attempt, Lease, Source, Status, Waitable, WorkerState};
+use alloc::rc::Rc;
 use crate::{Instant, Worker};
 use alloc::vec::Vec;
 use bluebell_layouts::handshake::message;
@@ -13,7 +15,6 @@ use core::{fmt, iter, mem};
 use socket2::{Socket, Type};
 use std::io;
 use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
-use std::os::fd::RawFd;
 
 /// How long an address may be silent before a name's next one is called as well.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -28,8 +29,10 @@ pub struct Dialer<'w, E: Endpoint<'w>> {
     endpoint_options: E::Options,
     deadline: Instant,
     /// `None` once the handshake has ended.
-    call: Option<(Stream, Alarm<'w>)>,
+    call: Option<Stream>,
+    alarm: Alarm,
     stage: Stage<'w, E>,
+    _lease: Lease<'w>,
 }
 
 enum Stage<'w, E: Endpoint<'w>> {
@@ -61,7 +64,7 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
         let socket = open(address)
             .map_err(|error| socket_error(format_args!("connecting to {address}"), &error))?;
         let stream = Stream::new(socket, address);
-        let alarm = Alarm::new(worker, options.token);
+        let alarm = Alarm::new(worker.state(), options.token);
         alarm.watch(stream.descriptor())?;
         alarm.set(Some(deadline));
         Ok(Self {
@@ -69,39 +72,44 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
             options: options.clone(),
             endpoint_options: endpoint_options.clone(),
             deadline,
-            call: Some((stream, alarm)),
+            call: Some(stream),
+            alarm,
             stage: Stage::Calling,
+            _lease: Lease::default(),
         })
     }
 
     /// Goes as far as it can, and gives the connection once it is up.
     pub fn poll(&mut self) -> Result<Option<E>, ConnectError> {
+        self.alarm.look();
+        self.alarm.silence();
         let outcome = self.advance();
         if !matches!(outcome, Ok(None)) {
             (self.call, self.stage) = (None, Stage::Calling);
+            self.alarm.stop();
         }
         outcome
     }
 
     fn advance(&mut self) -> Result<Option<E>, ConnectError> {
-        let (stream, _) = self.call.as_mut().ok_or(ConnectError::Ended)?;
+        let stream = self.call.as_mut().ok_or(ConnectError::Ended)?;
         let awaited = loop {
             let awaited = match &mut self.stage {
                 Stage::Calling => "the listener to answer",
                 Stage::Offered(_) => "the listener's reply",
-                Stage::Connecting(connecting) => return connecting.poll(),
+                Stage::Connecting(connecting) => return connecting.advance(),
             };
             let Some(input) = stream.receive()? else { break awaited };
             self.stage = match mem::replace(&mut self.stage, Stage::Calling) {
-                Stage::Offered(offer) => Stage::Connecting(offer.finish(&input)?.by(self.deadline)),
+                Stage::Offered(offer) => Stage::Connecting(offer.finish(&input)?.by(self.deadline).owned_by(self.alarm.entry())),
                 _ => {
                     let mut transcript = Transcript::default();
                     if transcript.open(&input)?.0 != message::CHALLENGE {
                         return Err(ConnectError::malformed("the peer is not a listener"));
                     }
-                    let channel = stream.channel(transcript);
+                    let carrier = stream.carrier(transcript);
                     let offer =
-                        Offer::over(channel, self.worker, &self.options, &self.endpoint_options)?;
+                        Offer::over(carrier, self.worker, &self.options, &self.endpoint_options)?;
                     stream.send(offer.blob())?;
                     Stage::Offered(offer)
                 }
@@ -121,18 +129,39 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
             if let Stage::Connecting(connecting) = self.stage {
                 return connecting.wait();
             }
-            pause(self.worker, self.socket().as_slice(), self.deadline);
+            await_input(self.worker, core::slice::from_ref(&self), self.deadline);
         }
     }
+}
 
-    fn socket(&self) -> Option<RawFd> {
-        self.call.as_ref().map(|(stream, _)| stream.descriptor())
+/// Sleeps until one of `calls` can go on, or `deadline`.
+fn await_input<'w, E: Endpoint<'w>>(worker: &Worker, calls: &[Dialer<'w, E>], deadline: Instant) {
+    worker.state().wait(deadline, || {
+        calls.first().inspect(|call| call.alarm.look());
+        let has_input = calls.iter().any(|call| call.alarm.is_ringing());
+        if has_input { Attempt::Done(()) } else { Attempt::BlockedOnPeer }
+    });
+}
+
+impl<'w, E: Endpoint<'w>> Waitable for Dialer<'w, E> {}
+
+impl<'w, E: Endpoint<'w>> Source for Dialer<'w, E> {
+    fn status(&self) -> Status {
+        Status::of(self.call.is_none() || self.alarm.is_ringing(), false)
+    }
+
+    fn wakers(&self) -> &Wakers {
+        self.alarm.wakers()
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        core::slice::from_ref(self.worker.state())
     }
 }
 
 impl<'w, E: Endpoint<'w>> fmt::Debug for Dialer<'w, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let peer = self.call.as_ref().map(|(stream, _)| stream.peer());
+        let peer = self.call.as_ref().map(Stream::peer);
         f.debug_struct("Dialer").field("peer", &peer).finish_non_exhaustive()
     }
 }
@@ -168,9 +197,8 @@ pub(in crate::connect) fn connect<'w, E: Endpoint<'w>>(
         } else {
             let outcome = finish_first_answered(&mut calls);
             if outcome.is_none() {
-                let sockets: Vec<_> = calls.iter().filter_map(Dialer::socket).collect();
                 let until = uncalled.peek().map_or(deadline, |_| next_call.min(deadline));
-                pause(worker, &sockets, until);
+                await_input(worker, &calls, until);
             }
             outcome
         };

@@ -1,16 +1,17 @@
 //! The responder's side of handshakes over TCP.
 
 use super::stream::Stream;
-use super::{pause, resolve, socket_error};
+use super::{resolve, socket_error};
 use crate::connect::message::Transcript;
 use crate::connect::{ConnectError, ConnectOptions, Connecting, Endpoint, Peer, Request};
 use crate::route::random;
-use crate::worker::Alarm;
+use crate::queue::Wakers;
+use crate::worker::{Alarm, Attempt, Lease, Polled, Source, Status, Waitable, WorkerState};
+use alloc::rc::Rc;
 use crate::{Deadline, Instant, Worker};
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::string::String;
-use alloc::vec::Vec;
 use bluebell_layouts::handshake::{NONCE_LEN, message};
 use core::fmt;
 use core::time::Duration;
@@ -31,22 +32,22 @@ type OnFailure<'w> = dyn FnMut(SocketAddr, &ConnectError) + 'w;
 /// Accepts connections on one TCP address.
 ///
 /// A handshake that fails is that peer's affair: the listener goes on, and only
-/// [`on_failure`](Self::on_failure) hears of it. Whenever there is work for
-/// [`try_accept`](Self::try_accept), the worker gives an [`Event::Ready`](crate::Event::Ready) with
-/// the options' [token](ConnectOptions::token). There is none by default, so a program that sleeps
-/// in [`Worker::wait`] has to set one.
+/// [`on_failure`](Self::on_failure) hears of it. [`Worker::wait_any`] waits for it beside other things.
+/// Whenever there is work for [`try_accept`](Self::try_accept), the worker also gives an
+/// [`Event::Ready`](crate::Event::Ready) if the options have a [token](ConnectOptions::token).
 pub struct Listener<'w, E: Endpoint<'w>> {
     worker: &'w Worker,
     socket: TcpListener,
     address: SocketAddr,
     options: ConnectOptions<'w>,
     endpoint_options: E::Options,
-    alarm: Alarm<'w>,
+    alarm: Alarm,
     /// The oldest first.
     pending: VecDeque<Pending<'w, E>>,
     admit: Box<Admit<'w>>,
     on_failure: Box<OnFailure<'w>>,
     last_failure: Option<ConnectError>,
+    _lease: Lease<'w>,
 }
 
 struct Pending<'w, E: Endpoint<'w>> {
@@ -81,7 +82,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         let (first, others) = resolve(address)?;
         let (socket, address) =
             others.into_iter().fold(bind(first), |bound, next| bound.or_else(|_| bind(next)))?;
-        let alarm = Alarm::new(worker, options.token);
+        let alarm = Alarm::new(worker.state(), options.token);
         alarm.watch(socket.as_raw_fd())?;
         Ok(Self {
             worker,
@@ -94,6 +95,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             admit: Box::new(|_| Ok(())),
             on_failure: Box::new(|_, _| ()),
             last_failure: None,
+            _lease: Lease::default(),
         })
     }
 
@@ -115,42 +117,50 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         self.address
     }
 
-    /// Waits for the next connection until `deadline`. The worker's timers run meanwhile.
+    /// Waits for the next connection until `deadline`. The worker is driven meanwhile.
     ///
     /// # Errors
     ///
     /// [`ConnectError::NoPeer`] at the deadline, with the last handshake that failed meanwhile, or
     /// as [`try_accept`](Self::try_accept).
     pub fn accept(&mut self, deadline: impl Into<Deadline>) -> Result<E, ConnectError> {
-        let deadline = deadline.into();
-        let (after, deadline) = (deadline.left(self.worker), deadline.on(self.worker));
+        let (deadline, worker) = (deadline.into(), self.worker.state());
+        let (after, deadline) = (deadline.left(worker), deadline.on(worker));
         self.last_failure = None;
-        loop {
-            if let Some(endpoint) = self.try_accept()? {
-                return Ok(endpoint);
-            }
-            if self.worker.now() >= deadline {
-                let last_failure = self.last_failure.take().map(Box::new);
-                return Err(ConnectError::NoPeer { after, last_failure });
-            }
-            let has_room = self.pending.len() < self.options.max_pending;
-            let streams = self.pending.iter().map(|pending| pending.stream.descriptor());
-            let sockets: Vec<_> =
-                streams.chain(has_room.then(|| self.socket.as_raw_fd())).collect();
-            pause(self.worker, &sockets, deadline);
-        }
+        let attempt = || match self.try_accept().transpose() {
+            Some(outcome) => Attempt::Done(outcome),
+            None if self.has_work() => Attempt::Spin,
+            None => Attempt::BlockedOnPeer,
+        };
+        worker.wait(deadline, attempt).unwrap_or_else(|| {
+            Err(ConnectError::NoPeer { after, last_failure: self.last_failure.take().map(Box::new) })
+        })
+    }
+
+    fn has_work(&self) -> bool {
+        let can_go_on = |connecting: &Connecting<'w, E>| connecting.status() == Status::Ready;
+        self.alarm.is_ringing() || self.pending.iter().flat_map(|it| &it.connecting).any(can_go_on)
     }
 
     /// Takes every handshake as far as it can go without waiting, and gives one that is done.
     ///
-    /// An error is the listening socket's own, such as a lack of descriptors, and may pass.
+    /// While nobody calls, it asks the kernel ever less often, down to once in 10 ms. An error is the
+    /// listening socket's own, such as a lack of descriptors, and may pass.
     pub fn try_accept(&mut self) -> Result<Option<E>, ConnectError> {
-        let now = self.worker.now();
-        let mut endpoint = None;
+        self.alarm.look();
+        if !self.has_work() {
+            return Ok(None);
+        }
+        let (worker, mut endpoint) = (self.worker.state(), None);
+        let now = worker.now();
+        // Its sockets will not signal again, so it rings on unless they have all had their turn.
+        let snooze = self.alarm.snooze();
         for _ in 0..self.pending.len() {
+            if endpoint.is_none() {
+                // Each offer costs milliseconds in the kernel, and many can come at once.
+                worker.progress(worker.now(), Polled::NOTHING);
+            }
             let Some(mut pending) = self.pending.pop_front() else { break };
-            // Each offer costs milliseconds in the kernel, and many can come at once.
-            self.worker.run_timers(self.worker.now());
             match endpoint.is_none().then(|| self.advance(&mut pending, now)) {
                 None | Some(Ok(None)) => self.pending.push_back(pending),
                 Some(Ok(done)) => endpoint = done,
@@ -158,11 +168,10 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             }
         }
         if endpoint.is_some() {
-            // The others have not had their turn, and their sockets will not signal again.
-            self.alarm.set(Some(now));
             return Ok(endpoint);
         }
         let next_call = self.answer_calls(now);
+        snooze.cancel();
         let retry = next_call.clone().unwrap_or(Some(now + SILENCE_WHEN_FULL));
         let expiry = self.pending.front().map(|oldest| oldest.since + self.options.timeout);
         self.alarm.set(retry.into_iter().chain(expiry).min());
@@ -225,7 +234,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         if let Some(connecting) = connecting {
             // Read first: a peer that gives up writes its reason over RDMA, and then hangs up.
             let input = stream.receive();
-            return match connecting.poll()? {
+            return match connecting.advance()? {
                 None if input?.is_some() => Err(ConnectError::malformed("a second offer came")),
                 outcome => Ok(outcome),
             };
@@ -237,7 +246,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
                 after: self.options.timeout,
             }),
             Ok(Some(offer)) => {
-                Request::over(stream.channel(challenge.clone()), &offer, &self.options)
+                Request::over(stream.carrier(challenge.clone()), &offer, &self.options)
             }
             Err(error) => Err(error),
         };
@@ -251,13 +260,29 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             },
         };
         let sent = stream.send(&reply);
-        *connecting = Some(outcome?.by(deadline));
+        *connecting = Some(outcome?.by(deadline).owned_by(self.alarm.entry()));
         sent.map(|()| None)
     }
 
     fn report(&mut self, peer: SocketAddr, error: ConnectError) {
         (self.on_failure)(peer, &error);
         self.last_failure = Some(error);
+    }
+}
+
+impl<'w, E: Endpoint<'w>> Waitable for Listener<'w, E> {}
+
+impl<'w, E: Endpoint<'w>> Source for Listener<'w, E> {
+    fn status(&self) -> Status {
+        Status::of(self.has_work(), false)
+    }
+
+    fn wakers(&self) -> &Wakers {
+        self.alarm.wakers()
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        core::slice::from_ref(self.worker.state())
     }
 }
 

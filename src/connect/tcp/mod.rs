@@ -9,16 +9,12 @@ pub(super) use dialer::connect;
 pub use listener::Listener;
 
 use super::ConnectError;
-use crate::os::descriptor;
-use crate::{Instant, Worker};
 use alloc::format;
 use alloc::string::ToString;
 use alloc::vec::Vec;
 use core::fmt::Display;
-use core::time::Duration;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::fd::RawFd;
 
 fn socket_error(call: impl Display, error: &io::Error) -> ConnectError {
     let remedy = match error.kind() {
@@ -38,18 +34,4 @@ fn resolve(name: impl ToSocketAddrs) -> Result<(SocketAddr, Vec<SocketAddr>), Co
     let mut addresses = name.to_socket_addrs().map_err(unresolved)?;
     let first = addresses.next().ok_or_else(|| unresolved(io::ErrorKind::NotFound.into()))?;
     Ok((first, addresses.collect()))
-}
-
-/// One turn of a blocking call: sleeps until a socket has input or a timer is due.
-///
-/// The worker's own descriptor would not do, as it stays readable for events that are the caller's.
-fn pause(worker: &Worker, sockets: &[RawFd], deadline: Instant) {
-    // A stepped simulator's clock stands still during a sleep.
-    const LONGEST: Duration = Duration::from_millis(20);
-    worker.relax();
-    let now = worker.now();
-    worker.run_timers(now);
-    let until = worker.next_deadline().map_or(deadline, |next| next.min(deadline));
-    let mut sockets: Vec<_> = sockets.iter().copied().map(descriptor::for_input).collect();
-    descriptor::wait(&mut sockets, (until - now).min(LONGEST));
 }

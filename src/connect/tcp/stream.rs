@@ -2,7 +2,7 @@
 
 use super::socket_error;
 use crate::connect::ConnectError;
-use crate::connect::exchange::Channel;
+use crate::connect::exchange::Carrier;
 use crate::connect::message::{Transcript, expected_len};
 use alloc::vec::Vec;
 use std::io::{self, Read, Write};
@@ -31,9 +31,9 @@ impl Stream {
         self.socket.as_raw_fd()
     }
 
-    pub(super) fn channel(&self, transcript: Transcript) -> Channel {
+    pub(super) fn carrier(&self, transcript: Transcript) -> Carrier {
         let local_ip = self.socket.local_addr().ok().map(|local| local.ip());
-        Channel { transcript, local_ip, peer: Some(self.peer) }
+        Carrier { transcript, local_ip, peer: Some(self.peer) }
     }
 
     /// All that an end ever sends fits the smallest socket buffer, so this never has to wait.

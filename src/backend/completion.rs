@@ -1,0 +1,202 @@
+//! A completion queue's ring, on either path.
+#![allow(unsafe_code)]
+
+use crate::device::Object;
+use crate::provider::{Handle, Queue};
+use crate::work::Arrival;
+use crate::{Cause, Error, Failure};
+use alloc::rc::Rc;
+use bluebell_mlx5::CompletionRing;
+use bluebell_mlx5::cqe::{Cqe64, Format, Kind, Ownership};
+use bluebell_sys as sys;
+use core::mem::MaybeUninit;
+use core::ptr::NonNull;
+
+/// Which work a completion queue is for. Keeping the two apart keeps each poll free of the other's cases.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Side {
+    Sends,
+    Receives,
+}
+
+/// The device's word that one piece of work has ended. Only a [`CqRing`] makes one, and it cannot be
+/// copied, so the memory of that work is given back once and never early.
+pub(crate) struct Cqe {
+    pub(super) qpn: u32,
+    /// The low bits of a send's position, or of a receive's number.
+    pub(super) counter: u16,
+    pub(super) arrival: Arrival,
+}
+
+impl Cqe {
+    #[inline(always)]
+    pub fn qpn(&self) -> u32 {
+        self.qpn
+    }
+
+    #[inline(always)]
+    pub fn failure(&self) -> Option<Failure> {
+        self.arrival.failure
+    }
+}
+
+/// The kinds of a successful receive's CQE run from this one to the next.
+pub(super) const FIRST_ARRIVAL: Kind = Kind::WRITE_IMMEDIATE;
+pub(super) const LAST_ARRIVAL: Kind = Kind::SEND_INVALIDATE;
+
+/// Whether a CQE is a successful receive's, with its data in the buffer where it belongs.
+#[inline(always)]
+fn is_arrival(ownership: Ownership) -> bool {
+    (FIRST_ARRIVAL.0..=LAST_ARRIVAL.0).contains(&ownership.kind().0)
+        & (ownership.format() == Format::PLAIN)
+}
+
+/// Whether a CQE is a successful send's, likewise.
+#[inline(always)]
+fn is_success(ownership: Ownership) -> bool {
+    (ownership.kind() == Kind::REQUESTER) & (ownership.format() == Format::PLAIN)
+}
+
+/// What a successful receive's CQE says.
+#[inline(always)]
+pub(super) fn arrival(kind: Kind, cqe: &Cqe64) -> Arrival {
+    let has_immediate = matches!(kind, Kind::WRITE_IMMEDIATE | Kind::SEND_IMMEDIATE);
+    Arrival {
+        len: cqe.byte_count.get(),
+        immediate: has_immediate.then_some(cqe.immediate.get()),
+        is_write: kind == Kind::WRITE_IMMEDIATE,
+        failure: None,
+    }
+}
+
+fn failed(failure: Failure) -> Arrival {
+    Arrival { failure: Some(failure), ..Arrival::default() }
+}
+
+/// An `ibv_wc` that verbs has filled in. A provider sets its status, ids and vendor error, and the
+/// rest only for a success and as its flags say.
+#[derive(Clone, Copy)]
+pub(super) struct WorkCompletion<'a>(&'a MaybeUninit<sys::ibv_wc>);
+
+impl<'a> WorkCompletion<'a> {
+    #[inline(always)]
+    pub fn next(
+        queue: NonNull<sys::ibv_cq>,
+        room: &'a mut MaybeUninit<sys::ibv_wc>,
+    ) -> Option<Self> {
+        // SAFETY: the queue is live, and there is room for one completion.
+        (unsafe { sys::ibv_poll_cq(queue.as_ptr(), 1, room.as_mut_ptr()) } == 1)
+            .then_some(Self(room))
+    }
+
+    #[inline(always)]
+    pub fn is_success_of(self, qpn: u32) -> bool {
+        let wc = self.0.as_ptr();
+        // SAFETY: both fields are always set.
+        unsafe { (*wc).status == sys::IBV_WC_SUCCESS && (*wc).qp_num == qpn }
+    }
+
+    /// [`decode`](Self::decode), out of line, for what a fast path had no use for.
+    #[inline(never)]
+    pub fn decode_cold(self, side: Side) -> Cqe {
+        self.decode(side)
+    }
+
+    #[inline(always)]
+    pub fn decode(self, side: Side) -> Cqe {
+        let wc = self.0.as_ptr();
+        // SAFETY: each field is read only where it is set.
+        unsafe {
+            let arrival = match ((*wc).status, side) {
+                (sys::IBV_WC_SUCCESS, Side::Sends) => Arrival::default(),
+                (sys::IBV_WC_SUCCESS, Side::Receives) => Arrival {
+                    len: (*wc).byte_len,
+                    immediate: ((*wc).wc_flags & sys::IBV_WC_WITH_IMM != 0)
+                        .then(|| u32::from_be((*wc).imm_data)),
+                    is_write: (*wc).opcode == sys::IBV_WC_RECV_RDMA_WITH_IMM,
+                    failure: None,
+                },
+                (status, _) => failed(Failure::from_verbs(status, (*wc).vendor_err)),
+            };
+            Cqe { qpn: (*wc).qp_num, counter: (*wc).wr_id as u16, arrival }
+        }
+    }
+}
+
+pub(crate) struct CqRing {
+    pub(super) queue: Queue<CompletionRing, sys::ibv_cq>,
+    pub side: Side,
+    pub entries: usize,
+    object: Object,
+    /// After `object`, which has to be destroyed first.
+    _channel: Rc<Object>,
+}
+
+impl CqRing {
+    /// Creates a queue of at least `entries`, whose events go to `channel`.
+    pub fn new(channel: &Rc<Object>, side: Side, entries: usize) -> Result<Self, Error> {
+        let device = channel.device();
+        let most = device.info().max_completions;
+        Error::check_range("the completion queue's capacity", entries, 1..=most)?;
+        let (handle, queue) = device.provider().create_completion_queue(entries, channel.handle())?;
+        let object = Object::new(device, handle);
+        Ok(Self { queue, side, entries, object, _channel: Rc::clone(channel) })
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.object.handle()
+    }
+
+    /// Asks for an event on the worker's channel when a CQE arrives. Poll afterwards: on verbs a
+    /// CQE that was there already need not raise one.
+    pub fn arm(&self) -> Result<(), Error> {
+        match &self.queue {
+            Queue::Direct(ring) => ring.arm(false),
+            // SAFETY: the queue is live.
+            Queue::Verbs(queue) => match unsafe { sys::ibv_req_notify_cq(queue.as_ptr(), 0) } {
+                0 => {}
+                errno => return Err(Error::Call { call: "ibv_req_notify_cq", errno }),
+            },
+        }
+        Ok(())
+    }
+
+    /// Notes that the channel has given an event of this queue's.
+    pub fn event_received(&self) {
+        if let Queue::Direct(ring) = &self.queue {
+            ring.event_received();
+        }
+    }
+
+    /// Takes the next CQE, which the caller must give to the queue pair that it names.
+    #[inline(always)]
+    pub fn next(&self) -> Option<Cqe> {
+        match &self.queue {
+            Queue::Direct(ring) => {
+                let entry = ring.peek()?;
+                let cqe = *entry.cqe();
+                entry.consume();
+                let succeeded = match self.side {
+                    Side::Sends => is_success(cqe.ownership).then(Arrival::default),
+                    Side::Receives => {
+                        is_arrival(cqe.ownership).then(|| arrival(cqe.ownership.kind(), &cqe))
+                    }
+                };
+                let failure = || {
+                    failed(
+                        cqe.error()
+                            .map_or(Failure::new(Cause::Other), |cqe| Failure::from_cqe(&cqe)),
+                    )
+                };
+                Some(Cqe {
+                    qpn: cqe.queue.qpn(),
+                    counter: cqe.wqe_counter.get(),
+                    arrival: succeeded.unwrap_or_else(failure),
+                })
+            }
+            Queue::Verbs(queue) => {
+                Some(WorkCompletion::next(*queue, &mut MaybeUninit::uninit())?.decode(self.side))
+            }
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! One queue pair's end of a receive queue, which may be its own or shared.
+#![allow(unsafe_code)]
+
+use super::Poll;
+use super::completion::{self, CqRing, Cqe, Side, WorkCompletion};
+use super::receive::{Backlog, ReceiveSlots};
+use crate::provider::Queue;
+use crate::work::unlikely;
+use crate::{PostError, Received, Rejected, Target};
+use alloc::rc::Rc;
+use bluebell_mlx5::cqe::QueueWord;
+use core::cell::Cell;
+use core::mem::MaybeUninit;
+
+pub(crate) struct Receiver {
+    slots: Rc<ReceiveSlots>,
+    backlog: Backlog,
+    cq: Rc<CqRing>,
+    qpn: u32,
+    /// The same, as an mlx5 CQE carries it.
+    queue_word: QueueWord,
+    /// Set before the queue pair is destroyed, and an own ring with it. Never for a shared queue.
+    is_shut: Cell<bool>,
+}
+
+impl Receiver {
+    pub(super) fn new(
+        slots: Rc<ReceiveSlots>,
+        cq: Rc<CqRing>,
+        qpn: u32,
+        queue_word: QueueWord,
+    ) -> Self {
+        Self { slots, backlog: Backlog::default(), cq, qpn, queue_word, is_shut: false.into() }
+    }
+
+    #[inline(always)]
+    pub fn slots(&self) -> &Rc<ReceiveSlots> {
+        &self.slots
+    }
+
+    /// Refuses receives from now on, unless the queue is shared and so outlives the queue pair.
+    pub fn fail(&self) {
+        self.is_shut.set(!self.slots.is_shared());
+    }
+
+    #[inline(always)]
+    pub fn post<P: Target>(&self, target: P, id: u64) -> Result<(), Rejected<P::Returned>> {
+        if self.is_shut.get() {
+            unlikely();
+            return Err(Rejected { error: PostError::Failed, payload: target.returned() });
+        }
+        self.slots.post(target, id)
+    }
+
+    /// Fast path: takes the next CQE if it is a success of this queue pair's, and none is before it.
+    #[inline(always)]
+    pub fn poll(&self) -> Poll<Received> {
+        if let Queue::Direct(ring) = &self.cq.queue
+            && self.backlog.is_empty()
+            && let Ok(entry) =
+                ring.peek_expecting(completion::FIRST_ARRIVAL, completion::LAST_ARRIVAL)
+        {
+            let Some(entry) = entry else { return Poll::Empty };
+            let cqe = entry.cqe();
+            if cqe.queue.same_queue(self.queue_word) {
+                let (index, arrival) =
+                    (cqe.wqe_counter.get().into(), completion::arrival(entry.kind(), cqe));
+                // SAFETY: the device has just said that this receive has ended, and the CQE is consumed.
+                let received = unsafe { self.slots.take(index, arrival) };
+                entry.consume();
+                return Poll::Done(received);
+            }
+        }
+        unlikely();
+        if let Queue::Verbs(queue) = self.cq.queue
+            && self.backlog.is_empty()
+        {
+            let mut room = MaybeUninit::uninit();
+            let Some(polled) = WorkCompletion::next(queue, &mut room) else { return Poll::Empty };
+            if polled.is_success_of(self.qpn) {
+                let Cqe { counter, arrival, .. } = polled.decode(Side::Receives);
+                // SAFETY: as above.
+                return Poll::Done(unsafe { self.slots.take(counter.into(), arrival) });
+            }
+            return Poll::Other(Some(polled.decode_cold(Side::Receives)));
+        }
+        Poll::Other(None)
+    }
+
+    /// Takes in one of this queue pair's CQEs, and keeps its receive until it is polled.
+    #[inline(always)]
+    pub fn take_in(&self, Cqe { qpn, counter, arrival }: Cqe) {
+        debug_assert_eq!(qpn, self.qpn);
+        // SAFETY: a `Cqe` is the device's word, given once, that this receive has ended.
+        unsafe { self.slots.set_aside(&self.backlog, counter.into(), arrival) };
+    }
+
+    /// Starts to load what [`take_in`](Self::take_in) will touch for this CQE.
+    #[inline(always)]
+    pub fn prefetch(&self, cqe: &Cqe) {
+        self.slots.prefetch(cqe.counter.into());
+    }
+
+    #[inline(always)]
+    pub fn has_backlog(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// The immediates of the receives that were taken in, oldest first.
+    pub fn immediates(&self) -> impl Iterator<Item = Option<u32>> {
+        self.slots.arrivals(&self.backlog).map(|arrival| arrival.immediate)
+    }
+
+    /// The oldest receive among the CQEs that were taken in.
+    #[inline(always)]
+    pub fn next_taken_in(&self) -> Option<Received> {
+        self.slots.take_oldest(&self.backlog)
+    }
+
+    /// Gives back to a shared queue the receives that this queue pair used up and never polled.
+    pub fn repost(&self) {
+        self.slots.repost(&self.backlog);
+    }
+
+    /// # Safety
+    ///
+    /// The device has let go of every outstanding receive, and will write no CQE for it.
+    pub(super) unsafe fn flush_all(&self) {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.slots.flush_all(&self.backlog) };
+    }
+}

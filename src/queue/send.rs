@@ -1,0 +1,99 @@
+//! A send queue: the back end's ring, and the completion queue that frees its room.
+
+use super::Reservation;
+use crate::backend::{Completions, Sender};
+use crate::work::Counters;
+use crate::work::op::{self, Kind, Work, kind};
+use crate::{PostError, QueueLimits, Rejected, RemoteSpan, Source, Ticket};
+use alloc::rc::Rc;
+use alloc::sync::Arc;
+
+pub(crate) struct SendQueue {
+    pub(super) sender: Sender,
+    pub(super) cq: Rc<Reservation>,
+}
+
+impl SendQueue {
+    #[inline]
+    pub fn limits(&self) -> QueueLimits {
+        self.sender.limits()
+    }
+
+    pub fn counters(&self) -> &Arc<Counters> {
+        self.sender.counters()
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.sender.is_connected()
+    }
+
+    /// What the back end calls when it finds the queue full.
+    #[inline(always)]
+    pub(super) fn reaper(&self) -> impl Fn() + Copy {
+        || self.cq.reap()
+    }
+
+    #[inline(always)]
+    pub(super) fn completions(&self) -> Completions<'_> {
+        self.sender.completions()
+    }
+
+    #[inline(always)]
+    pub fn post<P: Source, K: Kind>(
+        &self,
+        work: Work<P, K>,
+    ) -> Result<Ticket, Rejected<P::Returned>> {
+        self.sender.post(work, self.reaper())
+    }
+
+    /// Posts by BlueFlame if that fast path applies. `false` means that nothing was done or counted.
+    #[inline(always)]
+    pub fn try_post<P: Source + Copy, K: Kind>(&self, work: Work<P, K>) -> bool {
+        self.sender.try_post(work)
+    }
+
+    /// Posts an empty signaled WRITE, whose completion ends all the work before it.
+    pub fn flush(&self, id: u64) -> Result<Ticket, PostError> {
+        self.post_control(op::write((), RemoteSpan::EMPTY).signaled(id))
+    }
+
+    /// Posts a WRITE of the library's own, such as a keepalive: a span, or up to 28 bytes inline. It
+    /// fits even when the caller's work has filled the queue. Without an id its success is not reported.
+    pub fn post_control<P: Source + Copy>(
+        &self,
+        work: Work<P, kind::Write>,
+    ) -> Result<Ticket, PostError> {
+        self.sender.check_state()?;
+        self.sender.post_control(work, self.reaper()).inspect_err(|_| {
+            if work.head.id.is_some() {
+                self.notify_on_completion();
+            }
+        })
+    }
+
+    /// Whether signaled work has succeeded. The caller's completions are left for it to poll.
+    pub fn has_succeeded(&self, ticket: Ticket) -> bool {
+        self.reap();
+        self.completions().has_succeeded(ticket)
+    }
+
+    /// Whether the worker has taken in a completion that has not been polled.
+    pub fn has_backlog(&self) -> bool {
+        self.completions().has_backlog()
+    }
+
+    /// Takes in the CQEs that wait, which is how a failure of unsignaled work shows.
+    pub fn reap(&self) {
+        self.cq.reap();
+    }
+
+    /// Whether it was found full, and nothing has completed since.
+    pub fn is_still_full(&self) -> bool {
+        self.completions().awaits_notice()
+    }
+
+    /// Has the queue pair announced at its next CQE, even one that gives the caller no completion.
+    pub fn notify_on_completion(&self) {
+        self.completions().notify_on_next();
+    }
+}

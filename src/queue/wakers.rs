@@ -1,0 +1,52 @@
+//! The futures that wait for one endpoint or one list.
+
+use alloc::vec::Vec;
+use core::cell::RefCell;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::task::Waker;
+
+/// Names a future among those that wait for the same thing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct WaiterId(u64);
+
+impl WaiterId {
+    /// For the one future that has what it waits for mutably borrowed.
+    pub const OWNER: Self = Self(0);
+
+    pub fn new() -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(1);
+        Self(NEXT.fetch_add(1, Relaxed))
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Wakers(RefCell<Vec<(WaiterId, Waker)>>);
+
+impl Wakers {
+    /// Has `waker` woken once, in place of any other with this id.
+    pub fn set(&self, id: WaiterId, waker: &Waker) {
+        let mut wakers = self.0.borrow_mut();
+        match wakers.iter_mut().find(|(other, _)| *other == id) {
+            Some((_, old)) => old.clone_from(waker),
+            None => wakers.push((id, waker.clone())),
+        }
+    }
+
+    pub fn remove(&self, id: WaiterId) {
+        let mut wakers = self.0.borrow_mut();
+        let removed = wakers.iter().position(|(other, _)| *other == id);
+        let removed = removed.map(|index| wakers.swap_remove(index));
+        // Dropping a waker runs the executor's code.
+        drop(wakers);
+        drop(removed);
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.try_borrow().is_ok_and(|wakers| wakers.is_empty())
+    }
+
+    pub(super) fn move_to(&self, woken: &mut Vec<Waker>) {
+        woken.extend(self.0.borrow_mut().drain(..).map(|(_, waker)| waker));
+    }
+}

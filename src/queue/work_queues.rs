@@ -1,0 +1,276 @@
+//! A queue pair's two queues, and what concerns both: their CQEs, and failure.
+
+use super::health::Health;
+use super::receive::ReceiveQueue;
+use super::send::SendQueue;
+use super::{Readiness, Reservation};
+use crate::backend::{Cqe, Parts, Poll, QpObject, Side};
+use crate::provider::{Handle, Route};
+use crate::work::{op, unlikely};
+use crate::{Cause, Completion, Domain, Error, Failure, Placement, Received, RemoteSpan};
+use alloc::rc::Rc;
+use alloc::vec::Vec;
+use bluebell_mlx5::prefetch;
+use core::mem::offset_of;
+use core::ptr;
+
+/// It is all in cells, because polling one queue pair can deliver completions to another that shares
+/// its completion queue. All that a receive needs comes before `send`, and is prefetched together.
+#[repr(C, align(64))]
+pub(crate) struct WorkQueues {
+    /// First, so that it is destroyed before anything that it uses.
+    object: QpObject,
+    pub receive: ReceiveQueue,
+    pub readiness: Readiness,
+    health: Health,
+    pub send: SendQueue,
+}
+
+impl WorkQueues {
+    /// Makes a new queue pair known to the dispatcher of its completion queues.
+    pub fn new(parts: Parts, send_cq: Rc<Reservation>, receive_cq: Rc<Reservation>) -> Rc<Self> {
+        let Parts { object, sender, receiver } = parts;
+        let counters = sender.counters().clone();
+        let queues = Rc::new(Self {
+            readiness: Readiness::new(&send_cq.dispatcher().lists, Some(object.number.into())),
+            object,
+            receive: ReceiveQueue { receiver, counters, cq: receive_cq },
+            health: Health::default(),
+            send: SendQueue { sender, cq: send_cq },
+        });
+        queues.send.cq.dispatcher().add_queue_pair(&queues);
+        queues
+    }
+
+    #[inline(always)]
+    pub fn number(&self) -> u32 {
+        self.object.number
+    }
+
+    pub fn domain(&self) -> &Domain {
+        &self.object.domain
+    }
+
+    /// `None` once it is closed.
+    pub fn handle(&self) -> Option<Handle> {
+        self.object.handle()
+    }
+
+    pub fn connect(&self, route: &Route) -> Result<(), Error> {
+        self.object.connect(&self.send.sender, route)
+    }
+
+    pub fn placement(&self) -> Placement {
+        self.object.placement()
+    }
+
+    pub fn last_wqe(&self) -> Option<Vec<u8>> {
+        self.object.last_wqe(&self.send.sender)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_for_receiving(&self) {
+        prefetch(ptr::from_ref(self).cast::<[u8; offset_of!(WorkQueues, send)]>());
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn poll_send(&self) -> Option<Completion> {
+        match self.send.completions().poll() {
+            Poll::Done(completion) => return Some(completion),
+            Poll::Empty => return None,
+            Poll::Other(cqe) => self.deliver(Side::Sends, cqe),
+        }
+        // Rebuilt field by field, which keeps the fast path's result out of memory.
+        let Completion { start, end, id, failure, buffers } = self.poll_send_general()?;
+        Some(Completion { start, end, id, failure, buffers })
+    }
+
+    #[inline(never)]
+    fn poll_send_general(&self) -> Option<Completion> {
+        let (completions, cq) = (self.send.completions(), &self.send.cq);
+        let next = || completions.next_taken_in(self.health.has_failed());
+        if let Some(completion) = next() {
+            return Some(completion);
+        }
+        if self.health.has_failed() {
+            self.end_silent_tail();
+        }
+        let found = cq.dispatcher().dispatch_for(self, cq.ring());
+        if self.health.has_failed() {
+            next().or_else(|| completions.last())
+        } else if found {
+            next()
+        } else {
+            None
+        }
+    }
+
+    /// Unsignaled work that succeeded before a failure is never flushed, so it takes one more
+    /// request to end it, as in Linux's `ib_drain_sq`.
+    #[cold]
+    fn end_silent_tail(&self) {
+        let send = &self.send;
+        send.reap();
+        let flush = || send.sender.post_control(op::write((), RemoteSpan::EMPTY), send.reaper());
+        if self.health.is_reset_due.take()
+            || (send.is_connected() && send.completions().has_silent_tail() && flush().is_err())
+        {
+            let _ = self.reset();
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn poll_recv(&self) -> Option<Received> {
+        match self.receive.receiver.poll() {
+            Poll::Done(received) => {
+                self.receive.count(&received);
+                return Some(received);
+            }
+            Poll::Empty => return None,
+            Poll::Other(cqe) => self.deliver(Side::Receives, cqe),
+        }
+        // As in `poll_send`.
+        let Received { id, len, immediate, is_write, outcome, buffer } =
+            self.poll_recv_general()?;
+        Some(Received { id, len, immediate, is_write, outcome, buffer })
+    }
+
+    #[inline(never)]
+    fn poll_recv_general(&self) -> Option<Received> {
+        let receive = &self.receive;
+        if !receive.has_backlog() {
+            receive.cq.dispatcher().dispatch_for(self, receive.cq.ring());
+        }
+        let received = receive.receiver.next_taken_in()?;
+        if received.result().is_ok() {
+            receive.count(&received);
+        }
+        Some(received)
+    }
+
+    /// Hands over a CQE that a fast path took and had no use for.
+    #[inline(always)]
+    fn deliver(&self, side: Side, cqe: Option<Cqe>) {
+        if let Some(cqe) = cqe {
+            unlikely();
+            self.send.cq.dispatcher().deliver_while_polling(self, side, cqe);
+        }
+    }
+
+    /// Takes in one of its CQEs, and says whether its caller now has something to poll.
+    #[inline(always)]
+    pub(super) fn take_in(&self, side: Side, cqe: Cqe) -> bool {
+        let failure = cqe.failure().inspect(|&failure| self.note_failed_work(failure));
+        if side == Side::Receives {
+            self.receive.receiver.take_in(cqe);
+            return true;
+        }
+        let completions = self.send.completions();
+        if !completions.take_in(cqe) {
+            self.note_failed_work(Failure::new(Cause::Other));
+        }
+        // Even with no completion there is room now, or a failed queue's work is over.
+        if completions.take_notice() || (failure.is_none() && self.health.has_failed()) {
+            self.readiness.announce();
+        }
+        failure.is_some() || completions.has_backlog()
+    }
+
+    /// Counts and records a CQE's failure.
+    #[cold]
+    fn note_failed_work(&self, failure: Failure) {
+        let counters = self.send.counters();
+        if failure.cause() == Cause::Flushed { &counters.flushed } else { &counters.errors }.add(1);
+        self.fail(failure);
+    }
+
+    /// Takes no more work from now on. The first failure is announced even to a caller that is polling
+    /// one of the queues, since the other's work has yet to be ended.
+    #[cold]
+    fn fail(&self, failure: Failure) {
+        if !self.health.has_failed() {
+            self.readiness.announce();
+        }
+        self.health.record(failure);
+        self.send.sender.fail();
+        self.send.completions().bypass_ring();
+        self.receive.receiver.fail();
+    }
+
+    #[inline(always)]
+    pub fn has_failed(&self) -> bool {
+        self.health.has_failed()
+    }
+
+    /// The first real error, if the queue pair has failed.
+    #[inline]
+    pub fn failure(&self) -> Option<Failure> {
+        if self.health.failure()?.cause() == Cause::Stopped {
+            // A flush on one completion queue can be polled before its cause on the other.
+            self.reap();
+        }
+        self.health.failure()
+    }
+
+    /// Takes in every CQE that waits on either completion queue.
+    pub fn reap(&self) {
+        self.send.cq.reap();
+        self.receive.cq.reap();
+    }
+
+    /// Fails the queue pair, and has the device flush its work.
+    pub fn abort(&self) -> Result<(), Error> {
+        if self.object.is_out_of_reach() {
+            return Ok(());
+        }
+        self.reap();
+        self.fail(Failure::new(Cause::Aborted));
+        self.readiness.announce();
+        self.object.stop().or_else(|_| self.reset())
+    }
+
+    /// Ends all outstanding work without the device's help, for when no flush can be expected. Each
+    /// poll tries again a reset that was refused, so a refusal is not announced.
+    #[cold]
+    pub fn reset(&self) -> Result<(), Error> {
+        if self.object.is_out_of_reach() {
+            return Ok(());
+        }
+        self.fail(Failure::new(Cause::Other));
+        if self.send.sender.is_batching() {
+            // A batch's closure can drive the worker, and its work has not been rung in yet.
+            self.health.is_reset_due.set(true);
+        } else {
+            self.object.reset((&self.send.sender, &self.receive.receiver), || self.reap())?;
+        }
+        self.readiness.announce();
+        Ok(())
+    }
+
+    /// Destroys the queue pair, unless that has been done. If the device will not let go of it, it
+    /// stays with the dispatcher for good, and so do its buffers and its domain.
+    pub fn close(&self) {
+        if self.object.is_out_of_reach() {
+            return;
+        }
+        let (device, receiver) = (self.domain().device(), &self.receive.receiver);
+        // Its token may soon be another's.
+        self.readiness.set_token(None);
+        if receiver.slots().is_shared() {
+            // This flushes a shared receive that a message had started to fill, and on verbs the
+            // provider would discard the CQEs of those that it had finished.
+            if self.abort().is_ok() && self.send.is_connected() {
+                device.await_last_receive(self.number());
+            }
+            self.reap();
+        }
+        self.fail(Failure::new(Cause::Aborted));
+        if self.object.destroy((&self.send.sender, receiver)) {
+            device.forget_queue_pair(self.number());
+            // On the direct path its CQEs outlive it, and its number can be given out again.
+            self.reap();
+            receiver.repost();
+            self.send.cq.dispatcher().remove_queue_pair(self.number());
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! Answering the peer's calls: replies, failures, stream items and receipts.
+
+use alloc::rc::Rc;
+
+use bluebell_layouts::Layout;
+use bluebell_layouts::rpc::{Excess, Header, Label, Offer, cause, flag, kind};
+
+use super::{Callee, State};
+use crate::rpc::payload::{Parts, total_len};
+use crate::rpc::receipt::Outcome;
+use crate::rpc::wire::{PLAIN_REPLY, Wire, item_cost};
+use crate::rpc::{Level, RpcError, Stale};
+
+impl Callee {
+    /// Fast path: answers with a reply that can go now, in its message, and says whether it went.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn try_reply(&mut self, wire: &mut Wire, index: usize, body: &[u8]) -> bool {
+        let Some(slot) = self.slots.get_mut(index) else { return false };
+        let header = Header { tag: slot.tag, context: wire.epoch, label: PLAIN_REPLY };
+        let has_gone = wire.try_send(header, body);
+        if has_gone {
+            slot.state = State::empty();
+        }
+        has_gone
+    }
+
+    /// Answers the request, with a failure if the reply cannot go.
+    #[cold]
+    pub fn reply(&mut self, wire: &mut Wire,  index: usize, flags: u8, parts: Parts<'_>) -> Result<(), RpcError> {
+        let label = Label { flags, ..Label::of(kind::REPLY) };
+        let len = total_len(parts);
+        if wire.is_eager(len) {
+            return self.send_answer(wire, index, label, parts);
+        }
+        if wire.failure.is_some() {
+            return self.send_answer(wire, index, label, [&[], &[]]);
+        }
+        match self.expose_reply(wire, index, parts) {
+            Ok(offer) => {
+                let label = Label { flags: flags | flag::LARGE, ..label };
+                self.send_answer(wire, index, label, [&[], offer.bytes()])
+            }
+            Err(error @ RpcError::TooLong { len, max }) => {
+                self.send_failure(wire, index, (cause::TOO_LONG, 0), Excess { len, max }.bytes())?;
+                Err(error)
+            }
+            Err(error) => {
+                self.send_failure(wire, index, (cause::OVERLOADED, 0), &[])?;
+                Err(if error == RpcError::Full { RpcError::Overloaded } else { error })
+            }
+        }
+    }
+
+    /// Replies, and gives where the reply's outcome to `level` will be recorded.
+    pub fn reply_with_receipt(&mut self, wire: &mut Wire, 
+        index: usize,
+        parts: Parts<'_>,
+        level: Level,
+    ) -> Result<Rc<Outcome>, RpcError> {
+        let flags = match level {
+            Level::Transmitted => 0,
+            Level::Delivered => flag::TELL_DELIVERED,
+            Level::Matched => flag::TELL_MATCHED,
+        };
+        self.reply(wire, index, flags, parts)?;
+        let slot = &mut self.slots[index];
+        let outcome = Outcome::renew(&mut slot.receipt);
+        if level != Level::Transmitted {
+            slot.state |= State::AWAITS_VERDICT;
+            self.verdicts += 1;
+        } else if !slot.state.contains(State::OWES_ANSWER) {
+            self.transmitting.push_back(outcome.clone());
+            wire.needs_upkeep = true;
+        } else {
+            slot.state |= State::AWAITS_POST;
+        }
+        Ok(outcome)
+    }
+
+    /// Whether a reply of `len` bytes would be taken now.
+    pub fn has_room_for_reply(&self, wire: &Wire, len: usize) -> bool {
+        wire.is_eager(len) || !self.quarantine.is_full()
+    }
+
+    fn expose_reply(&mut self, wire: &mut Wire,  index: usize, parts: Parts<'_>) -> Result<Offer, RpcError> {
+        let (len, max) = (total_len(parts) as u64, u64::from(wire.limits.payload));
+        if len > max {
+            return Err(RpcError::TooLong { len, max });
+        }
+        let domain = wire.channel.link.domain();
+        let (region, offer) = self.quarantine.expose(domain, parts, &wire.counters)?;
+        let slot = &mut self.slots[index];
+        slot.reply = Some(region);
+        slot.state |= State::EXPOSED;
+        wire.needs_upkeep = true;
+        Ok(offer)
+    }
+
+    pub fn send_failure(&mut self, wire: &mut Wire, 
+        index: usize,
+        (cause, code): (u16, u32),
+        body: &[u8],
+    ) -> Result<(), RpcError> {
+        let label = Label { subject: cause, value: code, ..Label::of(kind::FAILURE) };
+        self.send_answer(wire, index, label, [&[], body])
+    }
+
+    /// The application let go of the request.
+    #[cold]
+    pub fn leave_unanswered(&mut self, wire: &mut Wire,  index: usize) {
+        wire.counters.requests_unanswered.add(1);
+        if wire.failure.is_none() {
+            let _ = self.send_failure(wire, index, (cause::UNANSWERED, 0), &[]);
+        }
+    }
+
+    /// Sends the last message for a request, or holds it until there is room.
+    fn send_answer(&mut self, wire: &mut Wire, 
+        index: usize,
+        label: Label,
+        parts: Parts<'_>,
+    ) -> Result<(), RpcError> {
+        let slot = &mut self.slots[index];
+        slot.state -= State::OPEN;
+        let tag = slot.tag;
+        let sent = match wire.failure {
+            Some(error) => Err(error),
+            None if !self.owing.is_empty() => Err(RpcError::Full),
+            None => wire.send(&wire.header(tag, label), parts),
+        };
+        match sent {
+            Ok(()) => {}
+            Err(RpcError::Full) => {
+                let slot = &mut self.slots[index];
+                (slot.label, slot.len) = (label.pack(), self.slab.store(index, parts));
+                wire.counters.replies_held.add(1);
+                self.owe(wire, index, State::OWES_ANSWER);
+                self.pay(wire, );
+            }
+            Err(error) => {
+                let len = self.slab.store(index, parts);
+                let is_payload = label.kind == kind::REPLY && label.flags & flag::LARGE == 0;
+                let payload = self.slab.get(index, if is_payload { len } else { 0 });
+                wire.discard(Stale::OldConnection, wire.epoch, tag, payload);
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn owe(&mut self, wire: &mut Wire,  index: usize, message: State) {
+        let slot = &mut self.slots[index];
+        if !slot.state.intersects(State::OWES) {
+            self.owing.push_back(index as u16);
+        }
+        slot.state |= message;
+        wire.needs_upkeep = true;
+    }
+
+    /// Sends what the peer's calls are owed, for as long as there is room.
+    pub fn pay(&mut self, wire: &mut Wire, ) {
+        while let Some(&index) = self.owing.front() {
+            let index = usize::from(index);
+            let slot = &mut self.slots[index];
+            // An answer releases the request as well.
+            let (label, len) = match slot.state.contains(State::OWES_ANSWER) {
+                true => (slot.label, slot.len),
+                false => (Label::of(kind::REQUEST_RELEASED).pack(), 0),
+            };
+            let header = Header { tag: slot.tag, context: wire.epoch, label };
+            let body = self.slab.get(index, len);
+            if wire.send(&header, [&[], body]).is_err() {
+                return;
+            }
+            if slot.state.contains(State::AWAITS_POST) {
+                self.transmitting.extend(slot.receipt.clone());
+            }
+            slot.state -= State::OWES | State::AWAITS_POST;
+            self.owing.pop_front();
+            wire.has_news = true;
+        }
+    }
+
+    /// Asks for a completion behind the replies whose receipts wait for one. Its id is how many.
+    pub fn flush_for_receipts(&mut self, wire: &Wire, ) {
+        let unflushed = self.transmitting.len() - self.flushed;
+        if unflushed > 0 && wire.channel.link.queues().send.flush(unflushed as u64).is_ok() {
+            self.flushed += unflushed;
+        }
+    }
+
+    pub fn on_transmitted(&mut self, wire: &Wire,  replies: u64) {
+        let replies = self.flushed.min(replies as usize);
+        self.flushed -= replies;
+        self.transmitting.drain(..replies).for_each(|receipt| receipt.settle(wire, Ok(())));
+    }
+
+    pub fn open_stream(&mut self, index: usize) {
+        let slot = &mut self.slots[index];
+        (slot.sequence, slot.outstanding) = (0, 0);
+    }
+
+    /// Sends a stream's next item, unless the wire `is_owed` other messages first.
+    pub fn send_item(&mut self, wire: &mut Wire,  index: usize, parts: Parts<'_>, is_owed: bool) -> Result<(), RpcError> {
+        wire.status()?;
+        let slot = &self.slots[index];
+        if slot.state.contains(State::CANCELLED) {
+            return Err(RpcError::Cancelled);
+        }
+        let eager_len = Some(total_len(parts)).filter(|len| wire.is_eager(*len));
+        let cost = item_cost(eager_len, slot.outstanding, wire.limits.stream_window);
+        let cost = cost.filter(|_| !is_owed && slot.reply.is_none()).ok_or(RpcError::Full)?;
+        let (tag, label) = (slot.tag, Label { value: slot.sequence, ..Label::of(kind::ITEM) });
+        if eager_len.is_some() {
+            wire.send(&wire.header(tag, label), parts)?;
+        } else {
+            wire.check_room_for_offer()?;
+            let offer = self.expose_reply(wire, index, parts)?;
+            let header = wire.header(tag, Label { flags: flag::LARGE, ..label });
+            if let Err(error) = wire.send(&header, [&[], offer.bytes()]) {
+                self.release_reply(wire, index);
+                return Err(error);
+            }
+        }
+        let slot = &mut self.slots[index];
+        slot.sequence = slot.sequence.wrapping_add(1);
+        slot.outstanding += cost;
+        wire.counters.items_sent.add(1);
+        Ok(())
+    }
+
+    /// Takes back a large reply or item, and says whether there was one.
+    pub(super) fn release_reply(&mut self, wire: &Wire,  index: usize) -> bool {
+        let slot = &mut self.slots[index];
+        slot.state -= State::EXPOSED;
+        let Some(region) = slot.reply.take() else { return false };
+        self.quarantine.release(region, &wire.counters);
+        true
+    }
+
+    pub fn end_stream(&mut self, wire: &mut Wire,  index: usize) -> Result<(), RpcError> {
+        let label = Label { value: self.slots[index].sequence, ..Label::of(kind::END) };
+        self.send_answer(wire, index, label, [&[], &[]])
+    }
+}

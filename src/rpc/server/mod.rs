@@ -1,0 +1,202 @@
+//! The answering side.
+
+mod connections;
+
+use alloc::borrow::Cow;
+use alloc::rc::Rc;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cell::Cell;
+use core::future::poll_fn;
+use core::task::Poll;
+
+use self::connections::Connections;
+use super::callee::{Admitted, Payload, Service};
+use super::responder::OpenCall;
+use super::stats::RpcCounters;
+use super::{AnyMethod, Client, Request, RpcStats};
+use crate::Deadline;
+use crate::mailbox::ShortRecord;
+use crate::queue::Wakers;
+use crate::stats::{Reader, Source as _};
+use crate::worker::{Attempt, Source, Status, Waitable, WorkerState};
+
+/// Takes requests from any number of connections, one from each in turn.
+///
+/// Each connection's requests are handed over in the order that they were made. A connection that
+/// ends is dropped, and disturbs no other. Those in immediate mode cost nothing while they are idle.
+#[derive(Default)]
+pub struct Server<'w> {
+    connections: Connections<'w>,
+    /// By id.
+    methods: Vec<AnyMethod>,
+    /// Where the current request lies, unless it took the fast path.
+    buffer: Vec<u8>,
+    short: Short,
+    counters: Arc<RpcCounters>,
+    /// The requests and calls counted when it was last asked if it may sleep.
+    traffic: Cell<u64>,
+}
+
+/// Where a request that took the fast path lies. Its constant size saves bounds checks.
+struct Short(ShortRecord);
+
+impl Default for Short {
+    fn default() -> Self {
+        Self([0; _])
+    }
+}
+
+impl<'w> Server<'w> {
+    /// A server with no methods and no connections.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Serves `method`, in place of any other with its id. A call to a method that is not served,
+    /// or with other types, fails before the application sees it or its payload is pulled.
+    pub fn serve(&mut self, method: impl Into<AnyMethod>) -> &mut Self {
+        self.serve_up_to(method, usize::MAX)
+    }
+
+    /// As [`serve`](Self::serve), and refuses requests longer than `max_len` bytes.
+    pub fn serve_up_to(&mut self, method: impl Into<AnyMethod>, max_len: usize) -> &mut Self {
+        let method = method.into();
+        let id = usize::from(method.id());
+        if self.methods.len() <= id {
+            self.methods.resize(id + 1, AnyMethod::UNSERVED);
+        }
+        self.methods[id] = AnyMethod { max_len: method.max_len.min(max_len), ..method };
+        self
+    }
+
+    /// Answers on a [`Connection`](super::Connection) or a [`Client`], and gives a handle with which
+    /// to call that peer or to end its connection. One that has a server already stays with it.
+    pub fn add(&mut self, connection: impl Into<Client<'w>>) -> Client<'w> {
+        let peer = connection.into();
+        let mut session = peer.session.borrow();
+        if session.callee.service() != Service::Served {
+            session.wire.counters = self.counters.clone();
+            self.buffer.resize(self.buffer.len().max(session.wire.channel.max_record()), 0);
+            drop(session);
+            self.connections.add(peer.clone());
+        } else {
+            drop(session);
+        }
+        peer
+    }
+
+    /// Gives the next request, from the next connection in turn that has one. It never waits.
+    #[inline(always)]
+    pub fn try_request(&mut self) -> Option<Request<'_, 'w>> {
+        if let Some(peer) = self.connections.next_in_turn() {
+            let short =
+                peer.session.borrow_after_tick().next_short_request(&self.methods, &mut self.short.0);
+            if let Some((index, label, payload)) = short {
+                let call = OpenCall { peer: peer.clone(), index };
+                self.connections.served_in_turn();
+                let payload = Cow::Borrowed(self.short.0.get(payload).unwrap_or_default());
+                return Some(Request::new(call, label, payload));
+            }
+        }
+        let (peer, admitted) = self.poll()?;
+        Some(self.lend(peer, admitted))
+    }
+
+    /// Waits until there is a request, the deadline passes or no connection is left.
+    /// [`Worker::wait_any`](crate::Worker::wait_any) waits for a listener as well.
+    pub fn wait_request(&mut self, deadline: impl Into<Deadline>) -> Option<Request<'_, 'w>> {
+        let deadline = deadline.into();
+        self.connections.next_in_turn().inspect(|peer| peer.session.tick());
+        let (peer, admitted) = self.find_request().or_else(|| {
+            self.connections.waiter().wait(deadline, || match self.find_request() {
+                None if self.connections.clients().is_empty() => Attempt::Done(None),
+                None if self.connections.any_ready() => Attempt::Spin,
+                None => Attempt::Blocked,
+                found => Attempt::Done(found),
+            })?
+        })?;
+        Some(self.lend(peer, admitted))
+    }
+
+    /// [`Client::can_sleep`], for all its connections.
+    pub fn can_sleep(&self) -> bool {
+        let traffic = self.counters.requests.get() + self.counters.calls.get();
+        self.connections.can_sleep() & (self.traffic.replace(traffic) == traffic)
+    }
+
+    /// Waits in a task for a request, or gives `None` once there is no connection.
+    pub async fn request(&mut self) -> Option<Request<'_, 'w>> {
+        let found = poll_fn(|context| {
+            self.connections.next_in_turn().inspect(|peer| peer.session.tick());
+            let found = self.poll();
+            if found.is_some() || self.connections.clients().is_empty() {
+                return Poll::Ready(found);
+            }
+            self.connections.wake_later(context.waker());
+            Poll::Pending
+        });
+        let (peer, admitted) = found.await?;
+        Some(self.lend(peer, admitted))
+    }
+
+    /// The connections that were alive when last polled.
+    pub fn clients(&self) -> &[Client<'w>] {
+        self.connections.clients()
+    }
+
+    /// The counts so far, over every connection since it was added.
+    pub fn stats(&self) -> RpcStats {
+        self.counters.read()
+    }
+
+    /// Reads [`stats`](Self::stats) from another thread.
+    pub fn stats_reader(&self) -> Reader<RpcStats> {
+        Reader::new(self.counters.clone())
+    }
+
+    /// Finds a request, and drives the workers if there is none.
+    #[inline(never)]
+    fn poll(&mut self) -> Option<(Client<'w>, Admitted)> {
+        self.find_request().or_else(|| {
+            self.connections.progress();
+            None
+        })
+    }
+
+    fn find_request(&mut self) -> Option<(Client<'w>, Admitted)> {
+        let (methods, buffer) = (&self.methods, &mut self.buffer);
+        self.connections.take_turns(|session| session.next_request(methods, buffer))
+    }
+
+    #[inline(always)]
+    fn lend(&self, peer: Client<'w>, Admitted { index, label, payload }: Admitted) -> Request<'_, 'w> {
+        let payload = match payload {
+            Payload::Lent(range) => Cow::Borrowed(self.buffer.get(range).unwrap_or_default()),
+            Payload::Pulled(bytes) => Cow::Owned(bytes),
+        };
+        Request::new(OpenCall { peer, index }, label, payload)
+    }
+}
+
+impl Waitable for Server<'_> {}
+
+impl Source for Server<'_> {
+    fn status(&self) -> Status {
+        self.connections.status()
+    }
+
+    fn wakers(&self) -> &Wakers {
+        self.connections.wakers()
+    }
+
+    fn workers(&self) -> &[Rc<WorkerState>] {
+        self.connections.workers()
+    }
+}
+
+impl core::fmt::Debug for Server<'_> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Server").field("peers", &self.clients()).finish_non_exhaustive()
+    }
+}

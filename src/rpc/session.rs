@@ -1,0 +1,431 @@
+//! One connection's two roles, and the work that concerns both.
+//!
+//! Receiving never waits for the application or for room to answer: each call in flight has room
+//! set aside at both ends, and a message that cannot be sent yet is a bit in its slot. So the ring
+//! always drains, two ends that both call cannot deadlock, and no peer can make anything grow.
+
+use alloc::borrow::Cow;
+use alloc::boxed::Box;
+use alloc::vec;
+use core::ops::Range;
+use core::time::Duration;
+use core::{fmt, mem};
+
+use bluebell_layouts::Layout;
+use bluebell_layouts::rpc::{Header, Label, Limits, kind};
+
+use super::callee::{Admitted, Callee, Payload};
+use super::caller::Caller;
+use super::payload::Parts;
+use super::transfer::{Pulls, Target};
+use super::wire::{HEADER, Wire};
+use super::{AnyMethod, RpcError, RpcOptions, Violation};
+use crate::Instant;
+use crate::connect::Disconnected;
+use crate::mailbox::{Channel, ShortRecord};
+
+/// The most messages that one poll takes, so that a flood cannot hold the thread.
+pub(super) const POLL_BUDGET: usize = 32;
+
+/// Under load, a report of the clock is considered once in this many polls.
+const POLLS_PER_CLOCK_READING: u32 = 64;
+
+const CLOCK_REPORT_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Close {
+    Open,
+    /// No call starts, and those in flight either way are being finished.
+    Draining,
+    /// The mailbox's own close has begun, after which nothing more can be sent.
+    Shut,
+}
+
+/// None of its methods runs the program's code, or drives the worker.
+pub(super) struct Session {
+    pub wire: Wire,
+    pub caller: Caller,
+    pub callee: Callee,
+    pulls: Pulls,
+    close: Close,
+    /// Where records are received.
+    scratch: Box<[u8]>,
+    next_clock_report: Instant,
+    polls_to_clock_reading: u32,
+}
+
+impl Session {
+    /// The peer's clock read `clock` in the handshake.
+    pub fn new(channel: Channel, options: RpcOptions, limits: Limits, clock: u64) -> Self {
+        Self {
+            caller: Caller::new(&limits, &options),
+            callee: Callee::new(&limits, &options, clock, channel.link.worker().now()),
+            pulls: Pulls::new(&limits),
+            close: Close::Open,
+            scratch: vec![0; channel.max_record()].into(),
+            next_clock_report: Instant::default(),
+            polls_to_clock_reading: POLLS_PER_CLOCK_READING,
+            wire: Wire::new(channel, limits, options.hook),
+        }
+    }
+
+    fn owes(&self) -> bool {
+        self.caller.owes() || self.callee.owes()
+    }
+
+    /// Whether it is in the middle of anything but requests that its server has yet to take or answer.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.wire.failure.is_none()
+            && (self.caller.has_calls() || self.callee.awaits_peer() || self.has_work())
+    }
+
+    #[inline]
+    fn has_work(&self) -> bool {
+        self.wire.needs_upkeep
+            && (self.close != Close::Open
+                || self.owes()
+                || self.pulls.is_busy()
+                || self.callee.awaits_transmission())
+    }
+
+    pub fn start_call(
+        &mut self,
+        request: (u64, Parts<'_>),
+        deadline: Instant,
+    ) -> Result<usize, RpcError> {
+        self.wire.status()?;
+        if self.close != Close::Open {
+            return Err(Disconnected::Closed.into());
+        }
+        let is_owed = self.owes();
+        self.caller.start(&mut self.wire, request, deadline, is_owed)
+    }
+
+    pub fn send_item(&mut self, index: usize, parts: Parts<'_>) -> Result<(), RpcError> {
+        let is_owed = self.owes();
+        self.callee.send_item(&mut self.wire, index, parts, is_owed)
+    }
+
+    /// Takes the next message, and ends this call with it if it is the plain reply that is most likely.
+    /// That then need not be stored. Any other message is handled as usual.
+    #[inline]
+    pub fn take_next_reply<T>(
+        &mut self,
+        index: usize,
+        decode: impl FnOnce(Cow<'_, [u8]>) -> Option<T>,
+    ) -> Option<Result<T, RpcError>> {
+        let expected = self.caller.expected_reply(&self.wire, index)?;
+        // The mailbox keeps an error, and the next poll gets it again.
+        let record = self.wire.channel.receive(&mut self.scratch).ok()??;
+        if let Some((header, body)) = self.scratch.get(record.clone()).and_then(Header::split_from)
+            && header == expected
+            && self.wire.is_eager(body.len())
+        {
+            return Some(self.caller.end_with(&mut self.wire, index, decode(Cow::Borrowed(body))));
+        }
+        let scratch = mem::take(&mut self.scratch);
+        self.dispatch(scratch.get(record).unwrap_or_default());
+        self.scratch = scratch;
+        None
+    }
+
+    /// Fast path: admits the next message if it is a short request for one of `methods`, and gives its
+    /// slot, its label and its payload's place in `copy`. `None` means that this path does not apply.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn next_short_request(
+        &mut self,
+        methods: &[AnyMethod],
+        copy: &mut ShortRecord,
+    ) -> Option<(usize, u64, Range<usize>)> {
+        if self.wire.needs_upkeep {
+            return None;
+        }
+        let admitted = self.wire.channel.take_short_if(
+            copy,
+            #[inline(always)]
+            |copy, record| {
+                let (header, body) = Header::split_from(copy.get(record.clone())?)?;
+                let index = self.callee.admit(methods, &header, body.len())?;
+                Some((index, header.label, record.start + HEADER..record.end))
+            },
+        );
+        // The mailbox keeps an error, and the general path gets it again.
+        let admitted = admitted.ok()??;
+        self.wire.counters.requests.add(1);
+        Some(admitted)
+    }
+
+    /// Receives, and gives the oldest request if it is for one of `methods` and can be answered.
+    pub fn next_request(&mut self, methods: &[AnyMethod], buffer: &mut [u8]) -> Option<Admitted> {
+        if !self.wire.needs_upkeep {
+            let record = self.receive(buffer)?;
+            let bytes = buffer.get(record.clone()).unwrap_or_default();
+            if let Some((header, body)) = Header::split_from(bytes)
+                && self.wire.is_eager(body.len())
+                && let Some(index) = self.callee.admit(methods, &header, body.len())
+            {
+                self.wire.counters.requests.add(1);
+                let payload = Payload::Lent(record.start + HEADER..record.end);
+                return Some(Admitted { index, label: header.label, payload });
+            }
+            self.dispatch(bytes);
+        }
+        // Stopping once a request can go lets the queue run dry, and the fast path take over.
+        self.receive_until(|session| session.callee.can_hand_over());
+        for _ in 0..POLL_BUDGET {
+            if !self.callee.can_hand_over() {
+                break;
+            }
+            let admitted = self.callee.hand_over((&mut self.wire, &mut self.pulls), methods, buffer);
+            if admitted.is_some() {
+                return admitted;
+            }
+        }
+        None
+    }
+
+    /// Takes messages until `done`, or there are no more, or the budget is spent, and then does what
+    /// they call for. Says whether the budget was spent.
+    pub fn receive_until(&mut self, done: impl Fn(&Self) -> bool) -> bool {
+        let mut scratch = mem::take(&mut self.scratch);
+        let mut taken = 0;
+        while taken < POLL_BUDGET
+            && self.wire.failure.is_none()
+            && !done(self)
+            && let Some(record) = self.receive(&mut scratch)
+        {
+            self.dispatch(scratch.get(record).unwrap_or_default());
+            taken += 1;
+        }
+        self.scratch = scratch;
+        if taken == POLL_BUDGET {
+            // What is left may be in a completion queue that the worker does not look at for us.
+            self.wire.channel.link.readiness().mark();
+        }
+        self.upkeep();
+        taken == POLL_BUDGET
+    }
+
+    /// Takes as many messages as there can be calls in flight, if that many have come.
+    pub fn drain(&mut self) {
+        let polls = 2 * usize::from(self.wire.limits.calls) / POLL_BUDGET + 1;
+        let _ = (0..polls).all(|_| self.receive_until(|_| false));
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn receive(&mut self, buffer: &mut [u8]) -> Option<Range<usize>> {
+        self.wire.channel.receive(buffer).unwrap_or_else(|error| {
+            self.fail(RpcError::from_mailbox(error));
+            None
+        })
+    }
+
+    fn dispatch(&mut self, record: &[u8]) {
+        let Self { wire, caller, callee, pulls, .. } = self;
+        wire.has_news = true;
+        let handled = match Header::split_from(record) {
+            Some((header, body)) if wire.is_eager(body.len()) => {
+                match Label::unpack(header.label).kind {
+                    kind::REPLY | kind::FAILURE | kind::ITEM | kind::END => {
+                        caller.on_answer((wire, pulls), &header, body)
+                    }
+                    kind::REQUEST => callee.on_request(wire, &header, body),
+                    _ if !body.is_empty() => Err(Violation::Length),
+                    kind::REQUEST_RELEASED => caller.on_request_released(wire, &header),
+                    kind::CANCEL | kind::REPLY_RELEASED | kind::VERDICT | kind::CREDIT => {
+                        callee.on_notice(wire, &header)
+                    }
+                    kind::CLOCK => {
+                        callee.on_clock(header.context, wire.channel.link.worker().now());
+                        Ok(())
+                    }
+                    _ => Err(Violation::Label),
+                }
+            }
+            _ => Err(Violation::Length),
+        };
+        if let Err(violation) = handled {
+            self.fail(violation.into());
+        }
+    }
+
+    /// Moves pulls along, and sends what is owed.
+    #[inline(always)]
+    pub fn upkeep(&mut self) {
+        if self.wire.needs_upkeep {
+            self.catch_up();
+        }
+    }
+
+    #[inline(never)]
+    fn catch_up(&mut self) {
+        if self.wire.failure.is_none() {
+            self.reap_completions();
+            self.advance_pulls();
+            self.callee.pay(&mut self.wire);
+            self.caller.pay(&mut self.wire);
+            self.callee.flush_for_receipts(&self.wire);
+        }
+        self.wire.needs_upkeep = self.wire.failure.is_some()
+            || self.close != Close::Open
+            || self.owes()
+            || self.pulls.is_busy()
+            || self.callee.needs_upkeep();
+    }
+
+    fn reap_completions(&mut self) {
+        if !self.pulls.is_busy() && !self.callee.awaits_transmission() {
+            return;
+        }
+        while let Some(completion) = self.wire.channel.link.queues().poll_send() {
+            if completion.result().is_err() {
+                // Receiving reports the cause, after whatever arrived before it.
+                let _ = self.wire.channel.link.check();
+                return;
+            }
+            match completion.id() {
+                Some(Pulls::READ_ID) => {
+                    self.wire.counters.bytes_pulled.add(self.pulls.land(completion) as u64);
+                }
+                Some(replies) => {
+                    self.callee.on_transmitted(&self.wire, replies);
+                    self.wire.has_news = true;
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn advance_pulls(&mut self) {
+        loop {
+            let Self { wire, caller, callee, pulls, .. } = self;
+            let wanted = |target| match target {
+                Target::Reply(index) => caller.wants_pull(index),
+                Target::Request(index) => !callee.is_cancelled(index),
+            };
+            match pulls.advance(wire.channel.link.queues(), wanted) {
+                Ok(Some((Target::Reply(index), pulled))) => caller.on_pulled(wire, index, pulled),
+                Ok(Some((Target::Request(index), pulled))) => callee.on_pulled(wire, index, pulled),
+                Ok(None) => return,
+                Err(error) => return self.fail(RpcError::Refused(error)),
+            }
+            wire.has_news = true;
+        }
+    }
+
+    /// Ends the calls that are late, and tells the server the time if that is due.
+    #[inline]
+    pub fn keep_time(&mut self, now: Instant) {
+        if self.caller.earliest_deadline() == Instant::MAX {
+            return;
+        }
+        self.caller.expire(&mut self.wire, now);
+        self.upkeep();
+        if now >= self.next_clock_report && self.wire.failure.is_none() {
+            let label = Label::of(kind::CLOCK).pack();
+            if self.wire.send(&Header { tag: 0, context: now.as_nanos(), label }, [&[], &[]]).is_ok() {
+                self.next_clock_report = now + CLOCK_REPORT_INTERVAL;
+            }
+        }
+    }
+
+    /// [`keep_time`](Self::keep_time), for a poll that found what it wanted.
+    #[inline]
+    pub fn keep_time_now_and_then(&mut self) {
+        self.polls_to_clock_reading -= 1;
+        if self.polls_to_clock_reading == 0 {
+            self.polls_to_clock_reading = POLLS_PER_CLOCK_READING;
+            self.keep_time(self.wire.channel.link.worker().now());
+        }
+    }
+
+    /// Ends the connection and everything on it. The first cause stands.
+    #[cold]
+    pub fn fail(&mut self, error: RpcError) {
+        if self.wire.failure.is_some() {
+            return;
+        }
+        // Replies that did reach the peer must not be reported as lost.
+        self.reap_completions();
+        let wire = &mut self.wire;
+        (wire.failure, wire.needs_upkeep, wire.has_news) = (Some(error), true, true);
+        wire.counters.connections_ended.add(1);
+        if let RpcError::Protocol(_) = error {
+            wire.counters.protocol_errors.add(1);
+        }
+        // Either way the peer hears of it before its memory goes.
+        if error == RpcError::Disconnected(Disconnected::Closed) {
+            let _ = self.close_mailbox();
+        } else {
+            wire.channel.link.abort();
+        }
+        self.pulls.clear();
+        self.caller.fail(&mut self.wire, error);
+        self.callee.fail(&self.wire, error);
+    }
+
+    fn close_mailbox(&mut self) -> Result<bool, Disconnected> {
+        let sent = self.wire.channel.finish_sending();
+        self.wire.channel.link.poll_close(sent)
+    }
+
+    pub fn begin_close(&mut self) {
+        if self.close == Close::Open {
+            (self.close, self.wire.needs_upkeep) = (Close::Draining, true);
+        }
+    }
+
+    /// Takes a graceful close as far as it can go, if one has begun.
+    #[inline(always)]
+    pub fn advance_close(&mut self) {
+        if self.close != Close::Open && self.wire.failure.is_none() {
+            self.step_close();
+        }
+    }
+
+    #[cold]
+    fn step_close(&mut self) {
+        if self.close == Close::Draining {
+            if self.caller.any_awaited() {
+                return;
+            }
+            if self.callee.takes_more() {
+                // Not before, since a call of ours may depend on the peer's calling back. Those that
+                // have arrived by now are still served.
+                self.drain();
+                self.callee.take_no_more();
+            }
+            if self.wire.failure.is_some() || self.owes() || self.callee.any_open() {
+                return;
+            }
+            self.close = Close::Shut;
+        }
+        match self.close_mailbox() {
+            Ok(false) => {}
+            Ok(true) => self.fail(Disconnected::Closed.into()),
+            Err(end) => self.fail(end.into()),
+        }
+    }
+
+    /// Whether the close that was begun is complete.
+    pub fn close_outcome(&mut self) -> Result<bool, RpcError> {
+        match self.wire.failure {
+            None => Ok(false),
+            Some(RpcError::Disconnected(Disconnected::Closed)) => Ok(true),
+            // A peer that has seen the close may leave before this end hears that it has.
+            Some(RpcError::Disconnected(_)) if self.close_mailbox() == Ok(true) => Ok(true),
+            Some(error) => Err(error),
+        }
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session")
+            .field("epoch", &self.wire.epoch)
+            .field("limits", &self.wire.limits)
+            .field("failure", &self.wire.failure)
+            .finish_non_exhaustive()
+    }
+}

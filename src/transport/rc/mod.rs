@@ -1,0 +1,12 @@
+//! Reliable connections (RC): queue pairs, their options, and the queues that they can share.
+
+mod options;
+mod pair;
+mod setup;
+mod shared;
+
+pub use options::QueueOptions;
+pub(crate) use pair::Qp;
+pub use pair::QueuePair;
+pub(super) use setup::probe_register;
+pub use shared::{CompletionQueue, SharedReceiveQueue};

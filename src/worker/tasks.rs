@@ -1,0 +1,163 @@
+//! The library's own work, which the worker runs when it is due: keepalives, timeouts, pulls, closes.
+
+use super::WorkerState;
+use super::schedule::Schedule;
+use crate::Instant;
+use crate::queue::{Entry, ReadyList};
+use alloc::rc::{Rc, Weak};
+use alloc::vec::Vec;
+use core::cell::{Cell, RefCell};
+
+/// How many more tasks one turn runs than were due at its start, since one can make another due.
+const FOLLOW_UPS: usize = 4;
+
+/// Something that the worker advances. Nothing of the worker's is borrowed while it runs.
+pub(crate) trait Task {
+    /// It was marked as due, or asked to be polled.
+    fn run(&self);
+
+    /// Its timer has run out.
+    fn on_timer(&self, now: Instant);
+}
+
+pub(super) struct Tasks {
+    /// By key in the list of due tasks.
+    all: RefCell<Vec<Option<Weak<dyn Task>>>>,
+    schedule: RefCell<Schedule>,
+    /// No timer is due before this.
+    quiet_until: Cell<Instant>,
+    /// The tasks that wait for something which raises no completion. It has the same keys.
+    pollers: ReadyList,
+}
+
+impl Tasks {
+    pub fn new() -> Self {
+        let (all, schedule, pollers) = Default::default();
+        Self { all, schedule, quiet_until: Instant::MAX.into(), pollers }
+    }
+
+    fn get(&self, key: u32) -> Option<Rc<dyn Task>> {
+        self.all.borrow().get(key as usize)?.as_ref()?.upgrade()
+    }
+
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.schedule.borrow().first().map(|(deadline, _)| deadline)
+    }
+
+    pub fn has_pollers(&self) -> bool {
+        !self.pollers.is_empty()
+    }
+
+    #[inline(always)]
+    pub fn run_timers(&self, now: Instant) {
+        if now >= self.quiet_until.get() {
+            self.run_expired(now);
+        }
+    }
+
+    #[cold]
+    fn run_expired(&self, now: Instant) {
+        let next = || self.schedule.borrow().first().filter(|&(deadline, _)| deadline <= now);
+        // Bounded, since on a clock that has reached its end a timer is due again at once.
+        let most = self.all.borrow().len();
+        for (_, slot) in core::iter::from_fn(next).take(most) {
+            self.schedule.borrow_mut().set(slot, None);
+            self.get(slot as u32).inspect(|task| task.on_timer(now));
+        }
+        self.quiet_until.set(self.next_deadline().unwrap_or(Instant::MAX));
+    }
+
+    #[inline(always)]
+    pub fn run_pollers(&self, except: Option<u32>) {
+        if self.has_pollers() {
+            self.poll_each(except);
+        }
+    }
+
+    #[inline(never)]
+    fn poll_each(&self, except: Option<u32>) {
+        for _ in 0..self.pollers.len() {
+            match self.pollers.pop() {
+                Some(key) if Some(key) == except => self.pollers.mark(key),
+                Some(key) => drop(self.get(key).inspect(|task| task.run())),
+                None => return,
+            }
+        }
+    }
+
+    #[inline(never)]
+    pub fn run_due(&self, due: &ReadyList) {
+        for key in core::iter::from_fn(|| due.pop()).take(due.len() + FOLLOW_UPS) {
+            self.get(key).inspect(|task| task.run());
+        }
+    }
+}
+
+/// A task's place on its worker. Dropping it cancels the task. Only making one allocates.
+pub(crate) struct TaskHandle {
+    worker: Rc<WorkerState>,
+    key: u32,
+}
+
+impl TaskHandle {
+    /// A place at which nothing runs until a task is [bound](Self::bind) to it.
+    pub fn new(worker: &Rc<WorkerState>) -> Self {
+        let (tasks, key) = (&worker.tasks, worker.lists.due.add_key());
+        let mut all = tasks.all.borrow_mut();
+        if key as usize == all.len() {
+            all.push(None);
+            tasks.schedule.borrow_mut().add_slot();
+            tasks.pollers.add_key();
+        }
+        Self { worker: Rc::clone(worker), key }
+    }
+
+    pub fn bind(&self, task: &Rc<impl Task + 'static>) {
+        self.worker.tasks.all.borrow_mut()[self.key as usize] = Some(Rc::downgrade(task) as _);
+    }
+
+    #[inline(always)]
+    pub fn worker(&self) -> &Rc<WorkerState> {
+        &self.worker
+    }
+
+    #[inline(always)]
+    pub fn key(&self) -> u32 {
+        self.key
+    }
+
+    /// Its place among the due tasks, for an endpoint that it is to own.
+    pub fn entry(&self) -> Entry {
+        Entry { list: Rc::clone(&self.worker.lists.due), key: self.key }
+    }
+
+    /// Has the task run at the worker's next turn.
+    pub fn mark_due(&self) {
+        self.worker.lists.due.mark(self.key);
+    }
+
+    /// The same for a task that waits for a plain WRITE. Waits on the worker spin until it has run.
+    pub fn poll_again(&self) {
+        self.worker.tasks.pollers.mark(self.key);
+    }
+
+    pub fn stop_polling(&self) {
+        self.worker.tasks.pollers.withdraw(self.key);
+    }
+
+    /// Replaces the time at which its timer runs out.
+    pub fn set_timer(&self, deadline: Option<Instant>) {
+        let tasks = &self.worker.tasks;
+        tasks.schedule.borrow_mut().set(self.key as usize, deadline);
+        tasks.quiet_until.set(tasks.quiet_until.get().min(deadline.unwrap_or(Instant::MAX)));
+    }
+}
+
+impl Drop for TaskHandle {
+    fn drop(&mut self) {
+        self.set_timer(None);
+        self.stop_polling();
+        self.worker.tasks.all.borrow_mut()[self.key as usize] = None;
+        self.worker.lists.due.remove_key(self.key);
+    }
+}

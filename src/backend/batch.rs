@@ -98,7 +98,9 @@ impl<'s> OpenBatch<'s> {
                 let mut stage = verbs.batched(verbs.staged.get());
                 self.run_until(gate, Some(&verbs.staged), works, reap, |position, head, data| {
                     // SAFETY: the work was checked, and the gate vouches for room.
-                    unsafe { stage.fill(position, head.opcode::<K>(), head, head.id.is_some(), data) };
+                    unsafe {
+                        stage.fill(position, head.opcode::<K>(), head, head.id.is_some(), data)
+                    };
                     stage = stage.next();
                 })
             }
@@ -173,7 +175,8 @@ impl<'s> OpenBatch<'s> {
         self.sender.counters.posted_run(K::OPCODE, P::INLINE, requests, bytes);
         self.sender.in_flight.hold_all(buffers);
         let (end, requests) = (self.cursor.end + len, self.cursor.requests + requests);
-        self.cursor = Cursor { newest: end - newest_len, end, requests, is_plain: staged.is_none() };
+        self.cursor =
+            Cursor { newest: end - newest_len, end, requests, is_plain: staged.is_none() };
     }
 
     /// Records the request that ended a run by having a signal, a fence or an immediate.
@@ -248,7 +251,9 @@ impl<'s> OpenBatch<'s> {
             sender.in_flight.add_mark(newest, end, Some(id));
             // SAFETY: `is_plain` is set only on the direct path, and the WQE is not rung in yet.
             unsafe {
-                let Path::Direct(direct) = &sender.path else { core::hint::unreachable_unchecked() };
+                let Path::Direct(direct) = &sender.path else {
+                    core::hint::unreachable_unchecked()
+                };
                 direct.ring.wqe_at(newest).set_signaled();
             }
             return Ok(());

@@ -138,7 +138,8 @@ impl CqRing {
         let device = channel.device();
         let most = device.info().max_completions;
         Error::check_range("the completion queue's capacity", entries, 1..=most)?;
-        let (handle, queue) = device.provider().create_completion_queue(entries, channel.handle())?;
+        let (handle, queue) =
+            device.provider().create_completion_queue(entries, channel.handle())?;
         let object = Object::new(device, handle);
         Ok(Self { queue, side, entries, object, _channel: Rc::clone(channel) })
     }

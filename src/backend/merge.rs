@@ -44,7 +44,8 @@ impl Merger {
                 == (next.local.address, next.local.key)
             && (newest.remote.address.checked_add(len as u64), newest.remote.key)
                 == (Some(next.remote.address), next.remote.key);
-        newest.local.len = Some(len + next.local.len).filter(|&len| is_adjacent && len <= max_len)?;
+        newest.local.len =
+            Some(len + next.local.len).filter(|&len| is_adjacent && len <= max_len)?;
         self.0.set(Some(newest));
         Some(newest.local.len)
     }

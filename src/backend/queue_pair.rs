@@ -101,7 +101,8 @@ impl QpObject {
                 (Path::Verbs(verbs), Some(Ring::Verbs(queue)), 1)
             }
         };
-        let own = |ring| Rc::new(ReceiveSlots::new(ring, None, domain, receive_depth, max_segments));
+        let own =
+            |ring| Rc::new(ReceiveSlots::new(ring, None, domain, receive_depth, max_segments));
         let slots = shared_receives.cloned().or_else(|| own_ring.map(own)).ok_or(wrong_size)?;
 
         let limits = QueueLimits {

@@ -4,8 +4,8 @@
 use super::verbs;
 use crate::device::Object;
 use crate::memory::DomainId;
-use crate::work::{Arrival, Data, Outcome, segment, unlikely};
 use crate::provider::Queue;
+use crate::work::{Arrival, Data, Outcome, segment, unlikely};
 use crate::{Buffer, Cause, Domain, Error, Failure, PostError, Received, Rejected, Span, Target};
 use alloc::boxed::Box;
 use bluebell_mlx5::wqe::MAX_SEGMENT_BYTES;

@@ -67,7 +67,8 @@ impl Sender {
 
     pub(super) fn connected(&self, route: &Route) {
         let mut rules = self.rules.get();
-        (rules.limits.read_depth, rules.limits.mtu) = (route.initiator_depth.into(), Some(route.mtu));
+        (rules.limits.read_depth, rules.limits.mtu) =
+            (route.initiator_depth.into(), Some(route.mtu));
         self.rules.set(rules);
         self.fast_fetches.set(!self.fence.is_on && route.initiator_depth > 0 && self.has_atomics);
         self.enter(State::Ready);

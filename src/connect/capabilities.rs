@@ -42,7 +42,8 @@ mod tests {
     #[test]
     fn each_end_uses_what_both_offer_and_a_peer_with_none_hears_of_none() {
         let worker = Simulator::stepped(1).device().unwrap().worker().unwrap();
-        for (ours, theirs, both) in [(0b0111, 0b1101, 0b0101), (0, !0, 0), (!0, 0, 0), (!0, !0, !0)] {
+        for (ours, theirs, both) in [(0b0111, 0b1101, 0b0101), (0, !0, 0), (!0, 0, 0), (!0, !0, !0)]
+        {
             let offer = Offer::<Connection>::new(&worker, &offering(ours), &()).unwrap();
             let request = Request::parse(offer.blob(), &offering(theirs)).unwrap();
             let (second, reply) = request.accept::<Connection>(&worker, &());

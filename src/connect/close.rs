@@ -12,12 +12,24 @@ use bluebell_layouts::handshake::Farewell;
 pub(super) enum Close {
     Open,
     /// No message will follow the `sent` that have been posted.
-    Begun { sent: u64 },
+    Begun {
+        sent: u64,
+    },
     /// They have all arrived once this WRITE has.
-    Draining { sent: u64, last: Ticket },
-    Drained { sent: u64 },
-    Announcing { sent: u64, farewell: Ticket },
-    Done { sent: u64 },
+    Draining {
+        sent: u64,
+        last: Ticket,
+    },
+    Drained {
+        sent: u64,
+    },
+    Announcing {
+        sent: u64,
+        farewell: Ticket,
+    },
+    Done {
+        sent: u64,
+    },
 }
 
 impl Close {
@@ -25,7 +37,9 @@ impl Close {
     pub fn delivered(self) -> Option<u64> {
         match self {
             Self::Open | Self::Begun { .. } | Self::Draining { .. } => None,
-            Self::Drained { sent } | Self::Announcing { sent, .. } | Self::Done { sent } => Some(sent),
+            Self::Drained { sent } | Self::Announcing { sent, .. } | Self::Done { sent } => {
+                Some(sent)
+            }
         }
     }
 

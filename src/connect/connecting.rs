@@ -84,7 +84,11 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
     pub(super) fn by(mut self, deadline: Instant) -> Self {
         self.deadline = deadline;
         if let Some((linked, preparation)) = &self.state {
-            linked.link.await_ready(if preparation.is_ok() { deadline } else { Instant::default() });
+            linked.link.await_ready(if preparation.is_ok() {
+                deadline
+            } else {
+                Instant::default()
+            });
         }
         self
     }

@@ -70,7 +70,8 @@ impl Source for Connection<'_> {
     fn status(&self) -> Status {
         let queues = self.queue.queues();
         let has_completions = queues.receive.has_backlog() || queues.send.has_backlog();
-        let has_ended = !self.link.is_quiet() && self.link.check_input(self.stats().received).is_err();
+        let has_ended =
+            !self.link.is_quiet() && self.link.check_input(self.stats().received).is_err();
         Status::of(has_completions || has_ended, false)
     }
 

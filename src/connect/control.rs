@@ -93,7 +93,11 @@ impl Control {
         self.send(queues, FAREWELL, farewell)
     }
 
-    pub(super) fn send_ready(&self, queues: &WorkQueues, ready: &Ready) -> Result<Ticket, PostError> {
+    pub(super) fn send_ready(
+        &self,
+        queues: &WorkQueues,
+        ready: &Ready,
+    ) -> Result<Ticket, PostError> {
         self.send(queues, READY, ready)
     }
 
@@ -106,7 +110,12 @@ impl Control {
 
     /// An earlier WRITE that is still reading the same bytes may go out torn. That is harmless: a
     /// beat only has to change, and a torn farewell is ignored until this one replaces it.
-    fn send<T: Layout>(&self, queues: &WorkQueues, offset: usize, value: &T) -> Result<Ticket, PostError> {
+    fn send<T: Layout>(
+        &self,
+        queues: &WorkQueues,
+        offset: usize,
+        value: &T,
+    ) -> Result<Ticket, PostError> {
         let peer = self.peer.get().ok_or(PostError::NotConnected)?;
         self.region.write(PAGE + offset, value.bytes())?;
         let source = self.region.span().slice(PAGE + offset, size_of::<T>())?;

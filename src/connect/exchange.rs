@@ -86,7 +86,8 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
             _ => return Err(ConnectError::malformed("the message is not a reply to an offer")),
         };
         let peer = peer_of(&body, &self.carrier)?;
-        let mut linked = LinkedQueue::new::<E>(self.queue, &self.options, &self.endpoint_options, peer)?;
+        let mut linked =
+            LinkedQueue::new::<E>(self.queue, &self.options, &self.endpoint_options, peer)?;
         linked.link.begin(self.carrier.transcript.epoch(), true);
         let prepared = E::prepare(&linked.link, &self.endpoint_options, &terms);
         let timeout = self.options.timeout;

@@ -87,7 +87,7 @@ impl Handshake {
         if !self.challenge.is_empty() {
             assert_eq!(carrier.transcript.open(&self.challenge).unwrap().0, message::CHALLENGE);
         }
-        channel
+        carrier
     }
 
     fn after(&self, hello: &[u8], options: &ConnectOptions<'_>) -> Transcript {
@@ -107,7 +107,13 @@ impl<'w> LinkedQueue<'w> {
     ) -> (Self, ControlKey) {
         peer.connect(&queue.address()).unwrap();
         let (address, greeting) = (peer.address(), Default::default());
-        let peer = Peer { address, socket: None, greeting, keepalive_ms: 0, capabilities: Default::default() };
+        let peer = Peer {
+            address,
+            socket: None,
+            greeting,
+            keepalive_ms: 0,
+            capabilities: Default::default(),
+        };
         let quiet = ConnectOptions::new().keepalive(None);
         let mut linked = Self::new::<E>(queue, &quiet, options, peer).unwrap();
         let link = &mut linked.link;

@@ -13,7 +13,8 @@ use core::cell::Cell;
 use core::time::Duration;
 
 /// The peer's ready record raises no event, so it is looked for: often at first, and then less so.
-const HANDSHAKE_PERIODS: (Duration, Duration) = (Duration::from_micros(200), Duration::from_millis(8));
+const HANDSHAKE_PERIODS: (Duration, Duration) =
+    (Duration::from_micros(200), Duration::from_millis(8));
 
 /// A WRITE of a word or an immediate, which a protocol leaves for the worker to post.
 #[derive(Clone, Copy)]
@@ -173,13 +174,15 @@ impl Watch {
                 (None, Err(_), Some(sent)) => Close::Done { sent },
                 (None, Err(end), None) => return Err(end),
                 // The check may have taken in the very CQE that the step lacked.
-                (None, Ok(()), _) => match close.next(&self.control, &self.queues, self.epoch.get()) {
-                    Some(next) => next,
-                    None => {
-                        self.run_at_next_completion();
-                        return Ok(false);
+                (None, Ok(()), _) => {
+                    match close.next(&self.control, &self.queues, self.epoch.get()) {
+                        Some(next) => next,
+                        None => {
+                            self.run_at_next_completion();
+                            return Ok(false);
+                        }
                     }
-                },
+                }
             });
         }
         Ok(true)
@@ -227,7 +230,8 @@ impl Watch {
         }
         let (shortest, longest) = HANDSHAKE_PERIODS;
         let next = now + ((now - handshake.since) / 8).clamp(shortest, longest);
-        self.task.set_timer(Some(if now < handshake.until { next.min(handshake.until) } else { next }));
+        let times = [next, handshake.until, handshake.next_beat];
+        self.task.set_timer(times.into_iter().filter(|&time| time > now).min());
     }
 }
 

@@ -153,13 +153,18 @@ impl Channel {
             return false;
         }
         let end = End { peer_closed: self.link.has_peer_closed(), failed: self.qp.has_failed() };
-        let has_room = self.take_news_for_sender();
+        // A full send queue empties within microseconds, which is no time to sleep.
+        let is_stalled = self.credit_window.refusal.get() == Some(Refusal::Queue);
+        let has_room = self.take_news_for_sender() || (is_stalled && self.credit_window.refusal.take().is_some());
         core::mem::replace(&mut self.reported_end, end) == end && !has_room
     }
 
     /// Drives the worker after a send: when that is due if the send went, and at once if not.
     #[inline(always)]
-    pub(super) fn after_send<T>(&mut self, sent: Result<T, MailboxError>) -> Result<T, MailboxError> {
+    pub(super) fn after_send<T>(
+        &mut self,
+        sent: Result<T, MailboxError>,
+    ) -> Result<T, MailboxError> {
         match sent {
             Ok(sent) => {
                 self.link.tick();
@@ -210,7 +215,8 @@ impl Channel {
         }
         let (worker, queues) = (Rc::clone(self.link.worker()), Rc::clone(self.qp.queues()));
         let scope = Scope::Endpoints(Polled { cq: queues.receive.exclusive_cq(), task: None });
-        let outcome = wait_on(slice::from_ref(&worker), scope, deadline.on(&worker), || attempt(self));
+        let outcome =
+            wait_on(slice::from_ref(&worker), scope, deadline.on(&worker), || attempt(self));
         if self.link.is_quiet() && !self.has_input() && !self.has_news_for_sender() {
             queues.readiness.withdraw_event();
         }

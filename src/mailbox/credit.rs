@@ -11,7 +11,7 @@ use bluebell_layouts::mailbox::{CREDIT_MASK, CreditWord, Framing, Header, IMMEDI
 
 use super::channel::Channel;
 use super::inbox::Found;
-use super::ring::{Place, MAX_SLOTS};
+use super::ring::{MAX_SLOTS, Place};
 use super::{MailboxError, Violation};
 use crate::connect::{Disconnected, SmallWrite};
 use crate::{Inline, op};
@@ -234,7 +234,8 @@ impl Channel {
             (credit_window.searched, credit_window.searched_records) = (inbox.next(), received);
             credit_window.apply(Header::credit_of(credit_window.latest), filled)?;
         }
-        if end <= credit_window.granted + outbox.geometry.slots && filled < credit_window.search_due {
+        if end <= credit_window.granted + outbox.geometry.slots && filled < credit_window.search_due
+        {
             return Ok(());
         }
 

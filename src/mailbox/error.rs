@@ -42,7 +42,9 @@ pub enum MailboxError {
     #[error("the peer broke the mailbox protocol: {0}")]
     Protocol(Violation),
     /// A [`FanIn`](super::FanIn) cannot receive from this member, and has taken nothing from it.
-    #[error("the mailbox is on another worker than its fan-in; remove it, and use a fan-in of its own worker")]
+    #[error(
+        "the mailbox is on another worker than its fan-in; remove it, and use a fan-in of its own worker"
+    )]
     WrongWorker,
 }
 

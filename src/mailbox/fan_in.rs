@@ -268,7 +268,8 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         self.worker.state().find_messages();
         self.round = self.ready.len().min(LONGEST_ROUND);
         if self.round > 1 {
-            let channel = |index: u32| Some(self.slots.get(index as usize)?.mailbox.as_ref()?.channel());
+            let channel =
+                |index: u32| Some(self.slots.get(index as usize)?.mailbox.as_ref()?.channel());
             self.ready.peek(self.round, |index| _ = channel(index).map(Channel::prefetch_self));
             self.ready.peek(self.round, |index| _ = channel(index).map(Channel::prefetch));
         }
@@ -353,7 +354,8 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
     /// Looks at a slot that is not simply attached, and says whether its mailbox is to have a turn.
     #[inline(never)]
     fn take_back(&mut self, index: u32) -> Result<bool, PeerError> {
-        let Some(Slot { mailbox: Some(mailbox), serial, state, .. }) = self.slots.get_mut(index as usize)
+        let Some(Slot { mailbox: Some(mailbox), serial, state, .. }) =
+            self.slots.get_mut(index as usize)
         else {
             return Ok(false);
         };
@@ -388,7 +390,8 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         };
         match attempt() {
             Attempt::Done(outcome) => outcome.map(Some),
-            _ => wait_on(slice::from_ref(worker), Scope::Everything, deadline.on(worker), attempt).transpose(),
+            _ => wait_on(slice::from_ref(worker), Scope::Everything, deadline.on(worker), attempt)
+                .transpose(),
         }
     }
 }
@@ -460,7 +463,10 @@ impl<'w, M: Member<'w>> Source for FanIn<'w, M> {
             }
             _ => true,
         };
-        Status::of(self.ready.any(has_turn) || self.has_news_for_sender.take(), !self.ready.is_empty())
+        Status::of(
+            self.ready.any(has_turn) || self.has_news_for_sender.take(),
+            !self.ready.is_empty(),
+        )
     }
 
     fn wakers(&self) -> &Wakers {

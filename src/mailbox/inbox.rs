@@ -13,7 +13,7 @@ use bluebell_layouts::mailbox::{Framing, Header, checksum};
 use bluebell_mlx5::barrier::after_device_wrote;
 
 use super::Violation;
-use super::ring::{Place, Geometry, Lap, SHORT, START};
+use super::ring::{Geometry, Lap, Place, SHORT, START};
 use crate::Region;
 
 /// What lies at a place in the ring.

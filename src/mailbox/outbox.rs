@@ -7,7 +7,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bluebell_layouts::mailbox::{CREDIT_MASK, Framing, Header, checksum};
 
-use super::ring::{Place, Geometry, Lap, WINDOW};
+use super::ring::{Geometry, Lap, Place, WINDOW};
 use crate::{Region, RemoteSpan, Span};
 
 /// Positions below which a short record takes the fast path: it has credit, lies in the current lap

@@ -25,22 +25,28 @@ impl Channel {
         &mut self,
         mut read: impl FnMut(&Inbox, Framing) -> Option<(u64, T)>,
     ) -> Result<Option<T>, MailboxError> {
-        let mut take = #[inline(always)] |channel: &mut Self, framing| {
-            let next = channel.inbox.position + 1;
-            let (header, taken) = read(&channel.inbox, framing)?;
-            channel.release(framing, header, next);
-            Some(taken)
-        };
         // Each mode has its own arm, so that the mode is tested for only once.
         Ok(if self.inbox.is_stamped {
-            take(self, Framing::Stamped)
+            self.take_as(Framing::Stamped, &mut read)
         } else if self.inbox.geometry.framing == Framing::Checksummed {
-            take(self, Framing::Checksummed)
+            self.take_as(Framing::Checksummed, &mut read)
         } else if self.is_announced()? {
-            take(self, Framing::Immediate)
+            self.take_as(Framing::Immediate, &mut read)
         } else {
             None
         })
+    }
+
+    #[inline(always)]
+    fn take_as<T>(
+        &mut self,
+        framing: Framing,
+        read: &mut impl FnMut(&Inbox, Framing) -> Option<(u64, T)>,
+    ) -> Option<T> {
+        let next = self.inbox.position + 1;
+        let (header, taken) = read(&self.inbox, framing)?;
+        self.release(framing, header, next);
+        Some(taken)
     }
 
     /// Takes the next record by the fast path, if it exactly fills `record` and is `wanted`.
@@ -53,11 +59,15 @@ impl Channel {
         if record.len() > SHORT || record.len() > self.inbox.geometry.max_len {
             return Ok(false);
         }
-        let taken = self.take_short(#[inline(always)] |inbox, framing| {
-            // A checksummed record's header has to be cleared, which only the general path does.
-            let header = (framing != Framing::Checksummed).then(|| inbox.copy_exact(framing, record))??;
-            wanted(record).then_some((header, ()))
-        });
+        let taken = self.take_short(
+            #[inline(always)]
+            |inbox, framing| {
+                // A checksummed record's header has to be cleared, which only the general path does.
+                let header = (framing != Framing::Checksummed)
+                    .then(|| inbox.copy_exact(framing, record))??;
+                wanted(record).then_some((header, ()))
+            },
+        );
         Ok(taken?.is_some())
     }
 
@@ -69,19 +79,25 @@ impl Channel {
         copy: &mut ShortRecord,
         mut accept: impl FnMut(&ShortRecord, Range<usize>) -> Option<T>,
     ) -> Result<Option<T>, MailboxError> {
-        self.take_short(#[inline(always)] |inbox, framing| {
-            let (header, start) = inbox.copy_short(framing, copy)?;
-            Some((header, accept(copy, start..start + Header::len_of(header))?))
-        })
+        self.take_short(
+            #[inline(always)]
+            |inbox, framing| {
+                let (header, start) = inbox.copy_short(framing, copy)?;
+                Some((header, accept(copy, start..start + Header::len_of(header))?))
+            },
+        )
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn receive_typed<T: Layout>(&mut self) -> Result<Option<T>, MailboxError> {
         if size_of::<T>() <= SHORT {
-            let taken = self.take_short(#[inline(always)] |inbox, framing| {
-                let mut message = T::zeroed();
-                Some((inbox.copy_exact(framing, message.bytes_mut())?, message))
-            });
+            let taken = self.take_short(
+                #[inline(always)]
+                |inbox, framing| {
+                    let mut message = T::zeroed();
+                    Some((inbox.copy_exact(framing, message.bytes_mut())?, message))
+                },
+            );
             if let Some(message) = taken? {
                 return Ok(Some(message));
             }

@@ -56,7 +56,11 @@ impl<'w> Records<'w> {
     pub fn has_room(&mut self, len: usize) -> Result<bool, MailboxError> {
         self.check_len(len)?;
         let has_room = self.channel.has_room(len);
-        if has_room == Ok(true) { self.channel.link.tick() } else { self.channel.link.progress() }
+        if has_room == Ok(true) {
+            self.channel.link.tick()
+        } else {
+            self.channel.link.progress()
+        }
         has_room
     }
 
@@ -103,7 +107,8 @@ impl<'w> Records<'w> {
     ///
     /// As [`try_recv`](Self::try_recv), or [`MailboxError::TimedOut`], which leaves the mailbox usable.
     pub fn recv(&mut self, deadline: impl Into<Deadline>) -> Result<&[u8], MailboxError> {
-        let record = self.channel.wait(deadline.into(), |channel| channel.receive(&mut self.lent))?;
+        let record =
+            self.channel.wait(deadline.into(), |channel| channel.receive(&mut self.lent))?;
         Ok(self.lent.get(record).unwrap_or_default())
     }
 

@@ -80,7 +80,10 @@ impl Epoll {
             let count =
                 unsafe { libc::epoll_wait(self.raw(), events.as_mut_ptr(), BATCH as c_int, 0) };
             let count = usize::try_from(count).unwrap_or(0);
-            events.iter().take(count).for_each(|event| visit(event.u64, event.events & BROKEN != 0));
+            events
+                .iter()
+                .take(count)
+                .for_each(|event| visit(event.u64, event.events & BROKEN != 0));
             if count < BATCH {
                 break;
             }

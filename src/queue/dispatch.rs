@@ -93,8 +93,12 @@ impl Dispatcher {
     /// Asks every completion queue for an event at its next CQE. Dispatch afterwards: on verbs a CQE
     /// that was there already need not raise one. A refusal is no error if the device `may_refuse`.
     pub fn arm(&self, may_refuse: bool) -> Result<(), Error> {
-        let arm = |rings: &RefCell<Vec<Rc<CqRing>>>| rings.borrow().iter().try_for_each(|r| r.arm());
-        self.rings.iter().try_for_each(arm).or_else(|error| may_refuse.then_some(()).ok_or(error))?;
+        let arm =
+            |rings: &RefCell<Vec<Rc<CqRing>>>| rings.borrow().iter().try_for_each(|r| r.arm());
+        self.rings
+            .iter()
+            .try_for_each(arm)
+            .or_else(|error| may_refuse.then_some(()).ok_or(error))?;
         self.is_armed.set(true);
         Ok(())
     }
@@ -110,7 +114,10 @@ impl Dispatcher {
         while let Some(handle) = provider.next_completion_event(self.channel.handle()) {
             for rings in &self.rings {
                 let rings = rings.borrow();
-                rings.iter().filter(|ring| ring.handle() == handle).for_each(|r| r.event_received());
+                rings
+                    .iter()
+                    .filter(|ring| ring.handle() == handle)
+                    .for_each(|r| r.event_received());
             }
         }
     }

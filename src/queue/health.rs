@@ -23,7 +23,8 @@ impl Health {
 
     /// Records a failure. The first one stands, unless it was only a flush and this is its cause.
     pub fn record(&self, failure: Failure) {
-        let is_symptom = |failure: Failure| matches!(failure.cause(), Cause::Flushed | Cause::Stopped);
+        let is_symptom =
+            |failure: Failure| matches!(failure.cause(), Cause::Flushed | Cause::Stopped);
         match self.failure.get() {
             Some(first) if !is_symptom(first) || is_symptom(failure) => {}
             _ if is_symptom(failure) => self.failure.set(Some(Failure::new(Cause::Stopped))),

@@ -152,7 +152,8 @@ fn take_reply<T>(
     if !shared.poll_call(index) {
         return None;
     }
-    shared.with_quietly(|session| session.caller.take_stored_reply(&mut session.wire, index, decode))
+    shared
+        .with_quietly(|session| session.caller.take_stored_reply(&mut session.wire, index, decode))
 }
 
 impl Call<'_, [u8]> {

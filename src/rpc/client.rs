@@ -8,11 +8,11 @@ use super::payload::Parts;
 use super::session::Session;
 use super::shared::{Handle, Shared};
 use super::{Call, Connection, Method, Payload, RpcError, RpcStats, Stream, StreamMethod};
-use crate::{Deadline, Instant};
-use crate::queue::Wakers;
-use crate::worker::{Source, Status, Waitable, WorkerState};
 use crate::connect::{Disconnected, Peer};
+use crate::queue::Wakers;
 use crate::stats::{Reader, Source as _};
+use crate::worker::{Source, Status, Waitable, WorkerState};
+use crate::{Deadline, Instant};
 
 /// Calls the peer of one connection. Clones are handles to the same connection.
 ///
@@ -140,7 +140,8 @@ impl<'w> Client<'w> {
         self.session.worker().find_messages();
         let has_news = self.session.take_news();
         let session = self.session.borrow();
-        let is_idle = || !session.wire.channel.is_polled() && !Shared::has_work_for_server(&session);
+        let is_idle =
+            || !session.wire.channel.is_polled() && !Shared::has_work_for_server(&session);
         !has_news && (session.wire.failure.is_some() || is_idle())
     }
 

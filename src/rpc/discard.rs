@@ -1,5 +1,6 @@
 //! What the discard hook sees, and the replies that wait for it.
 
+use alloc::borrow::ToOwned;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 

@@ -107,9 +107,9 @@ impl RpcError {
             MailboxError::Disconnected(why) => Self::Disconnected(why),
             MailboxError::Protocol(violation) => Violation::Mailbox(violation).into(),
             // RPC has no fan-in, and checks its own lengths, so only a peer can cause one of these.
-            MailboxError::TooLong { .. } | MailboxError::BufferTooSmall { .. } | MailboxError::WrongWorker => {
-                Violation::Length.into()
-            }
+            MailboxError::TooLong { .. }
+            | MailboxError::BufferTooSmall { .. }
+            | MailboxError::WrongWorker => Violation::Length.into(),
         }
     }
 }

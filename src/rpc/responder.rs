@@ -29,7 +29,9 @@ impl OpenCall<'_> {
     #[cold]
     pub(super) fn fail(mut self, cause: u16, code: u32) -> Result<(), RpcError> {
         let index = self.take_slot();
-        self.peer.session.answer(|session| session.callee.send_failure(&mut session.wire, index, (cause, code), &[]))
+        self.peer.session.answer(|session| {
+            session.callee.send_failure(&mut session.wire, index, (cause, code), &[])
+        })
     }
 }
 
@@ -39,7 +41,9 @@ impl Drop for OpenCall<'_> {
         #[cold]
         #[inline(never)]
         fn leave_unanswered(shared: &Shared, index: usize) {
-            shared.with_unless_borrowed(|session| session.callee.leave_unanswered(&mut session.wire, index));
+            shared.with_unless_borrowed(|session| {
+                session.callee.leave_unanswered(&mut session.wire, index)
+            });
         }
 
         if self.index != NO_SLOT {
@@ -139,7 +143,9 @@ impl<'w, R: Payload + ?Sized> Responder<'w, R> {
         let index = self.call.take_slot();
         let session = self.call.peer.session.clone();
         let parts = R::parts(reply);
-        let outcome = session.answer(|session| session.callee.reply_with_receipt(&mut session.wire, index, parts, level))?;
+        let outcome = session.answer(|session| {
+            session.callee.reply_with_receipt(&mut session.wire, index, parts, level)
+        })?;
         Ok(Receipt { session, outcome })
     }
 

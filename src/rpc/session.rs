@@ -177,7 +177,8 @@ impl Session {
             if !self.callee.can_hand_over() {
                 break;
             }
-            let admitted = self.callee.hand_over((&mut self.wire, &mut self.pulls), methods, buffer);
+            let admitted =
+                self.callee.hand_over((&mut self.wire, &mut self.pulls), methods, buffer);
             if admitted.is_some() {
                 return admitted;
             }
@@ -324,7 +325,11 @@ impl Session {
         self.upkeep();
         if now >= self.next_clock_report && self.wire.failure.is_none() {
             let label = Label::of(kind::CLOCK).pack();
-            if self.wire.send(&Header { tag: 0, context: now.as_nanos(), label }, [&[], &[]]).is_ok() {
+            if self
+                .wire
+                .send(&Header { tag: 0, context: now.as_nanos(), label }, [&[], &[]])
+                .is_ok()
+            {
                 self.next_clock_report = now + CLOCK_REPORT_INTERVAL;
             }
         }
@@ -410,7 +415,8 @@ impl Session {
 
     /// Whether the close that was begun is complete.
     pub fn close_outcome(&mut self) -> Result<bool, RpcError> {
-        match self.wire.failure {
+        let failure = self.wire.failure;
+        match failure {
             None => Ok(false),
             Some(RpcError::Disconnected(Disconnected::Closed)) => Ok(true),
             // A peer that has seen the close may leave before this end hears that it has.

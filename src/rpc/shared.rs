@@ -14,7 +14,9 @@ use super::callee::Service;
 use super::session::Session;
 use crate::Instant;
 use crate::queue::{Entry, Wakers, WorkQueues};
-use crate::worker::{Attempt, Lease, Polled, Scope, Status, Task, TaskHandle, WorkerState, wait_on};
+use crate::worker::{
+    Attempt, Lease, Polled, Scope, Status, Task, TaskHandle, WorkerState, wait_on,
+};
 
 /// What every handle to a connection holds.
 #[derive(Clone)]

@@ -63,7 +63,8 @@ impl<'w, R: Payload + ?Sized> Stream<'w, R> {
         if !shared.poll_call(index) {
             return Poll::Pending;
         }
-        let next = shared.with_quietly(|session| session.caller.take_item(&mut session.wire, index, decode));
+        let next = shared
+            .with_quietly(|session| session.caller.take_item(&mut session.wire, index, decode));
         if let Poll::Ready(None | Some(Err(_))) = next {
             self.hold.index = NO_SLOT;
         }

@@ -48,7 +48,8 @@ impl Forger<'_> {
     fn receive(&mut self) -> (Header, Vec<u8>) {
         let (channel, mut buffer) = (&mut self.0.session.wire.channel, [0; 2048]);
         let worker = channel.link.worker().clone();
-        let record = &until(&worker, || channel.receive(&mut buffer).unwrap().map(|at| buffer[at].to_vec())) ;
+        let record =
+            &until(&worker, || channel.receive(&mut buffer).unwrap().map(|at| buffer[at].to_vec()));
         Header::split_from(record).map(|(header, body)| (header, body.to_vec())).unwrap()
     }
 }
@@ -59,7 +60,9 @@ fn until<T>(worker: &Rc<WorkerState>, mut attempt: impl FnMut() -> Option<T>) ->
 
 /// A failure comes after a completion with no id, for the unsignaled work before it.
 fn next_requested(link: &Link) -> Completion {
-    until(link.worker(), || link.queues().poll_send().filter(|completion| completion.id().is_some()))
+    until(link.worker(), || {
+        link.queues().poll_send().filter(|completion| completion.id().is_some())
+    })
 }
 
 #[test]

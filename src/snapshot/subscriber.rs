@@ -124,7 +124,9 @@ impl<T: Layout> Subscriber<'_, T> {
                 Ok(_) => self.reading = true,
                 Err(PostError::Full) => {}
                 Err(error) => {
-                    return Err(link.check().map_or_else(Into::into, |()| SnapshotError::Refused(error)));
+                    return Err(link
+                        .check()
+                        .map_or_else(Into::into, |()| SnapshotError::Refused(error)));
                 }
             }
         }

@@ -150,7 +150,14 @@ impl Counters {
     }
 
     #[inline(always)]
-    pub fn posted(&self, opcode: Opcode, inline: bool, fenced: bool, len: usize, doorbell: DoorbellKind) {
+    pub fn posted(
+        &self,
+        opcode: Opcode,
+        inline: bool,
+        fenced: bool,
+        len: usize,
+        doorbell: DoorbellKind,
+    ) {
         self.row(opcode).posted[usize::from(inline)][doorbell as usize].add(1);
         self.grew(opcode, len);
         if fenced {
@@ -175,7 +182,9 @@ impl Counters {
     }
 
     pub fn rang_lone_batch(&self, blueflame: bool) {
-        self.lone_batches[if blueflame { DoorbellKind::BlueFlame } else { DoorbellKind::Plain } as usize].add(1);
+        self.lone_batches
+            [if blueflame { DoorbellKind::BlueFlame } else { DoorbellKind::Plain } as usize]
+            .add(1);
     }
 
     #[inline(always)]
@@ -191,8 +200,9 @@ impl Source<QueueStats> for Counters {
         let posted = |row: &Row| sum(row.posted.as_flattened());
         let doorbell = |doorbell: DoorbellKind| {
             let rows = self.rows.iter().chain([&self.control]);
-            let posts =
-                rows.flat_map(|row| &row.posted).map(|by_doorbell| by_doorbell[doorbell as usize].get());
+            let posts = rows
+                .flat_map(|row| &row.posted)
+                .map(|by_doorbell| by_doorbell[doorbell as usize].get());
             posts.sum::<u64>() + self.lone_batches[doorbell as usize].get()
         };
         let [writes, immediate_writes, sends, immediate_sends, reads, compare_swaps, fetch_adds] =

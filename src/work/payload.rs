@@ -1,6 +1,5 @@
 //! What work can carry.
 
-
 use super::unlikely;
 use crate::memory::DomainId;
 use crate::{Buffer, PostError, Span};

@@ -132,7 +132,9 @@ impl Future for Any<'_> {
         match first_ready(self.sources) {
             Attempt::Done(index) => return Poll::Ready(index),
             Attempt::Spin => context.waker().wake_by_ref(),
-            _ => self.sources.iter().for_each(|source| source.wakers().set(self.id, context.waker())),
+            _ => {
+                self.sources.iter().for_each(|source| source.wakers().set(self.id, context.waker()))
+            }
         }
         Poll::Pending
     }

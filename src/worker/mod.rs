@@ -126,7 +126,9 @@ impl Worker {
     /// The next event, or `None` at `deadline`. It spins for a [while](Self::set_spin), then sleeps.
     pub fn wait(&self, deadline: impl Into<Deadline>) -> Option<Event> {
         let (state, deadline) = (&self.state, deadline.into().on(&self.state));
-        wait_on(core::slice::from_ref(state), Scope::Everything, deadline, || state.next_event().into())
+        wait_on(core::slice::from_ref(state), Scope::Everything, deadline, || {
+            state.next_event().into()
+        })
     }
 
     /// Gets ready to sleep on [`descriptor`](Self::descriptor). If this says `false` there is more to

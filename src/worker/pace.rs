@@ -56,8 +56,11 @@ impl Pace {
         let last = self.stride.get();
         if took >= BRISK_NANOS || last != MAX_STRIDE {
             // When it was too long, as many calls as would have been brisk.
-            let next =
-                if took < BRISK_NANOS { 2 * last } else { (last as u64 * BRISK_NANOS / took) as i32 };
+            let next = if took < BRISK_NANOS {
+                2 * last
+            } else {
+                (last as u64 * BRISK_NANOS / took) as i32
+            };
             self.stride.set(next.clamp(1, MAX_STRIDE));
         }
         self.countdown.set(self.stride.get() - 1);

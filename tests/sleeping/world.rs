@@ -206,7 +206,8 @@ impl Scheduler<'_> {
         }
     }
 
-    /// Gives a turn to each of a host's ends that has a reason to wake, and says how many had.
+    /// Gives a turn to each of a host's ends that has a reason to wake, and says how many had. A
+    /// worker that had news counts as one, since it may have posted work by itself.
     fn visit(&mut self, host: usize) -> usize {
         if !self.is_present(host) {
             return 0;
@@ -214,10 +215,11 @@ impl Scheduler<'_> {
         let world = self.world;
         let mut ours: Vec<_> =
             self.ends.iter_mut().zip(&mut self.awake).filter(|(end, _)| end.0 == host).collect();
+        let mut turns = 0;
         while let Some(event) = world.workers[host].poll() {
+            turns = 1;
             ours.iter_mut().for_each(|((_, end), awake)| **awake |= end.is_named(event));
         }
-        let mut turns = 0;
         for ((_, end), awake) in ours {
             if *awake || end.alarm() <= world.now() {
                 *awake = !end.turn(false);

@@ -6,8 +6,8 @@ use crate::connect::message::Transcript;
 use crate::connect::{ConnectError, ConnectOptions, Connecting, Endpoint, Offer};
 use crate::queue::Wakers;
 use crate::worker::{Alarm, Attempt, Lease, Source, Status, Waitable, WorkerState};
-use alloc::rc::Rc;
 use crate::{Instant, Worker};
+use alloc::rc::Rc;
 use alloc::vec::Vec;
 use bluebell_layouts::handshake::message;
 use core::time::Duration;
@@ -101,7 +101,9 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
             };
             let Some(input) = stream.receive()? else { break awaited };
             self.stage = match mem::replace(&mut self.stage, Stage::Calling) {
-                Stage::Offered(offer) => Stage::Connecting(offer.finish(&input)?.by(self.deadline).owned_by(self.alarm.entry())),
+                Stage::Offered(offer) => Stage::Connecting(
+                    offer.finish(&input)?.by(self.deadline).owned_by(self.alarm.entry()),
+                ),
                 _ => {
                     let mut transcript = Transcript::default();
                     if transcript.open(&input)?.0 != message::CHALLENGE {

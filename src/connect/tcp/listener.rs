@@ -4,13 +4,13 @@ use super::stream::Stream;
 use super::{resolve, socket_error};
 use crate::connect::message::Transcript;
 use crate::connect::{ConnectError, ConnectOptions, Connecting, Endpoint, Peer, Request};
-use crate::route::random;
 use crate::queue::Wakers;
+use crate::route::random;
 use crate::worker::{Alarm, Attempt, Lease, Polled, Source, Status, Waitable, WorkerState};
-use alloc::rc::Rc;
 use crate::{Deadline, Instant, Worker};
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
+use alloc::rc::Rc;
 use alloc::string::String;
 use bluebell_layouts::handshake::{NONCE_LEN, message};
 use core::fmt;
@@ -133,7 +133,10 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             None => Attempt::BlockedOnPeer,
         };
         worker.wait(deadline, attempt).unwrap_or_else(|| {
-            Err(ConnectError::NoPeer { after, last_failure: self.last_failure.take().map(Box::new) })
+            Err(ConnectError::NoPeer {
+                after,
+                last_failure: self.last_failure.take().map(Box::new),
+            })
         })
     }
 

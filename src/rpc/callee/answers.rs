@@ -26,7 +26,13 @@ impl Callee {
 
     /// Answers the request, with a failure if the reply cannot go.
     #[cold]
-    pub fn reply(&mut self, wire: &mut Wire,  index: usize, flags: u8, parts: Parts<'_>) -> Result<(), RpcError> {
+    pub fn reply(
+        &mut self,
+        wire: &mut Wire,
+        index: usize,
+        flags: u8,
+        parts: Parts<'_>,
+    ) -> Result<(), RpcError> {
         let label = Label { flags, ..Label::of(kind::REPLY) };
         let len = total_len(parts);
         if wire.is_eager(len) {
@@ -52,7 +58,9 @@ impl Callee {
     }
 
     /// Replies, and gives where the reply's outcome to `level` will be recorded.
-    pub fn reply_with_receipt(&mut self, wire: &mut Wire, 
+    pub fn reply_with_receipt(
+        &mut self,
+        wire: &mut Wire,
         index: usize,
         parts: Parts<'_>,
         level: Level,
@@ -82,7 +90,12 @@ impl Callee {
         wire.is_eager(len) || !self.quarantine.is_full()
     }
 
-    fn expose_reply(&mut self, wire: &mut Wire,  index: usize, parts: Parts<'_>) -> Result<Offer, RpcError> {
+    fn expose_reply(
+        &mut self,
+        wire: &mut Wire,
+        index: usize,
+        parts: Parts<'_>,
+    ) -> Result<Offer, RpcError> {
         let (len, max) = (total_len(parts) as u64, u64::from(wire.limits.payload));
         if len > max {
             return Err(RpcError::TooLong { len, max });
@@ -96,7 +109,9 @@ impl Callee {
         Ok(offer)
     }
 
-    pub fn send_failure(&mut self, wire: &mut Wire, 
+    pub fn send_failure(
+        &mut self,
+        wire: &mut Wire,
         index: usize,
         (cause, code): (u16, u32),
         body: &[u8],
@@ -107,7 +122,7 @@ impl Callee {
 
     /// The application let go of the request.
     #[cold]
-    pub fn leave_unanswered(&mut self, wire: &mut Wire,  index: usize) {
+    pub fn leave_unanswered(&mut self, wire: &mut Wire, index: usize) {
         wire.counters.requests_unanswered.add(1);
         if wire.failure.is_none() {
             let _ = self.send_failure(wire, index, (cause::UNANSWERED, 0), &[]);
@@ -115,7 +130,9 @@ impl Callee {
     }
 
     /// Sends the last message for a request, or holds it until there is room.
-    fn send_answer(&mut self, wire: &mut Wire, 
+    fn send_answer(
+        &mut self,
+        wire: &mut Wire,
         index: usize,
         label: Label,
         parts: Parts<'_>,
@@ -135,7 +152,7 @@ impl Callee {
                 (slot.label, slot.len) = (label.pack(), self.slab.store(index, parts));
                 wire.counters.replies_held.add(1);
                 self.owe(wire, index, State::OWES_ANSWER);
-                self.pay(wire, );
+                self.pay(wire);
             }
             Err(error) => {
                 let len = self.slab.store(index, parts);
@@ -148,7 +165,7 @@ impl Callee {
         Ok(())
     }
 
-    pub(super) fn owe(&mut self, wire: &mut Wire,  index: usize, message: State) {
+    pub(super) fn owe(&mut self, wire: &mut Wire, index: usize, message: State) {
         let slot = &mut self.slots[index];
         if !slot.state.intersects(State::OWES) {
             self.owing.push_back(index as u16);
@@ -158,7 +175,7 @@ impl Callee {
     }
 
     /// Sends what the peer's calls are owed, for as long as there is room.
-    pub fn pay(&mut self, wire: &mut Wire, ) {
+    pub fn pay(&mut self, wire: &mut Wire) {
         while let Some(&index) = self.owing.front() {
             let index = usize::from(index);
             let slot = &mut self.slots[index];
@@ -182,14 +199,14 @@ impl Callee {
     }
 
     /// Asks for a completion behind the replies whose receipts wait for one. Its id is how many.
-    pub fn flush_for_receipts(&mut self, wire: &Wire, ) {
+    pub fn flush_for_receipts(&mut self, wire: &Wire) {
         let unflushed = self.transmitting.len() - self.flushed;
         if unflushed > 0 && wire.channel.link.queues().send.flush(unflushed as u64).is_ok() {
             self.flushed += unflushed;
         }
     }
 
-    pub fn on_transmitted(&mut self, wire: &Wire,  replies: u64) {
+    pub fn on_transmitted(&mut self, wire: &Wire, replies: u64) {
         let replies = self.flushed.min(replies as usize);
         self.flushed -= replies;
         self.transmitting.drain(..replies).for_each(|receipt| receipt.settle(wire, Ok(())));
@@ -201,7 +218,13 @@ impl Callee {
     }
 
     /// Sends a stream's next item, unless the wire `is_owed` other messages first.
-    pub fn send_item(&mut self, wire: &mut Wire,  index: usize, parts: Parts<'_>, is_owed: bool) -> Result<(), RpcError> {
+    pub fn send_item(
+        &mut self,
+        wire: &mut Wire,
+        index: usize,
+        parts: Parts<'_>,
+        is_owed: bool,
+    ) -> Result<(), RpcError> {
         wire.status()?;
         let slot = &self.slots[index];
         if slot.state.contains(State::CANCELLED) {
@@ -230,7 +253,7 @@ impl Callee {
     }
 
     /// Takes back a large reply or item, and says whether there was one.
-    pub(super) fn release_reply(&mut self, wire: &Wire,  index: usize) -> bool {
+    pub(super) fn release_reply(&mut self, wire: &Wire, index: usize) -> bool {
         let slot = &mut self.slots[index];
         slot.state -= State::EXPOSED;
         let Some(region) = slot.reply.take() else { return false };
@@ -238,7 +261,7 @@ impl Callee {
         true
     }
 
-    pub fn end_stream(&mut self, wire: &mut Wire,  index: usize) -> Result<(), RpcError> {
+    pub fn end_stream(&mut self, wire: &mut Wire, index: usize) -> Result<(), RpcError> {
         let label = Label { value: self.slots[index].sequence, ..Label::of(kind::END) };
         self.send_answer(wire, index, label, [&[], &[]])
     }

@@ -55,7 +55,8 @@ impl Items {
         window: u32,
     ) -> Result<(), Violation> {
         self.check_sequence(sequence)?;
-        self.outstanding += item_cost(eager_len, self.outstanding, window).ok_or(Violation::Window)?;
+        self.outstanding +=
+            item_cost(eager_len, self.outstanding, window).ok_or(Violation::Window)?;
         self.sequence = sequence.wrapping_add(1);
         Ok(())
     }

@@ -17,8 +17,11 @@ impl Caller {
     #[inline(always)]
     pub fn expected_reply(&self, wire: &Wire, index: usize) -> Option<Header> {
         let slot = self.slots.get(index)?;
-        (matches!(slot.state, CallState::Sent) && !wire.needs_upkeep)
-            .then_some(Header { tag: slot.tag, context: wire.epoch, label: PLAIN_REPLY })
+        (matches!(slot.state, CallState::Sent) && !wire.needs_upkeep).then_some(Header {
+            tag: slot.tag,
+            context: wire.epoch,
+            label: PLAIN_REPLY,
+        })
     }
 
     /// Fast path: ends the call if the next message is its plain reply, and `R` is a short layout.
@@ -54,7 +57,8 @@ impl Caller {
         reply: Option<T>,
     ) -> Result<T, RpcError> {
         self.free.release(&mut self.slots[index], index);
-        if reply.is_some() { &wire.counters.calls_answered } else { &wire.counters.calls_failed }.add(1);
+        if reply.is_some() { &wire.counters.calls_answered } else { &wire.counters.calls_failed }
+            .add(1);
         reply.ok_or(RpcError::WrongType)
     }
 
@@ -87,7 +91,8 @@ impl Caller {
         let slot = self.slots.get(index).ok_or(Stale::Unknown)?;
         if header.tag == slot.tag && slot.is_unanswered() {
             Ok(index)
-        } else if header.tag < slot.tag || (header.tag == slot.tag && slot.state != CallState::Free) {
+        } else if header.tag < slot.tag || (header.tag == slot.tag && slot.state != CallState::Free)
+        {
             Err(Stale::Duplicate)
         } else {
             Err(Stale::Unknown)
@@ -126,9 +131,10 @@ impl Caller {
             return Err(Violation::State);
         }
         slot.open();
-        slot.verdict = [(flag::TELL_DELIVERED, Verdict::OnDelivery), (flag::TELL_MATCHED, Verdict::OnMatch)]
-            .into_iter()
-            .find_map(|(flag, verdict)| (label.flags & flag != 0).then_some(verdict));
+        slot.verdict =
+            [(flag::TELL_DELIVERED, Verdict::OnDelivery), (flag::TELL_MATCHED, Verdict::OnMatch)]
+                .into_iter()
+                .find_map(|(flag, verdict)| (label.flags & flag != 0).then_some(verdict));
         // The peer answers only once it has finished reading the request.
         self.release_request(wire, index);
 
@@ -197,7 +203,11 @@ impl Caller {
         match (slot.staleness(), pulled) {
             (None, Ok(bytes)) => {
                 slot.pulled = Some(bytes);
-                if slot.is_stream { self.announce(wire, index) } else { self.on_delivered(wire, index) }
+                if slot.is_stream {
+                    self.announce(wire, index)
+                } else {
+                    self.on_delivered(wire, index)
+                }
             }
             (None, Err(error)) => self.give_up(wire, index, error),
             (Some(reason), _) => {

@@ -45,7 +45,12 @@ pub(super) struct Waiter<'w> {
 impl Waiter<'_> {
     pub fn wait<T>(self, deadline: Deadline, attempt: impl FnMut() -> Attempt<T>) -> Option<T> {
         let polled = self.only.as_ref().map_or(Polled::NOTHING, |only| only.session.polled());
-        wait_on(&self.workers, Scope::Endpoints(polled), deadline.on(self.workers.first()?), attempt)
+        wait_on(
+            &self.workers,
+            Scope::Endpoints(polled),
+            deadline.on(self.workers.first()?),
+            attempt,
+        )
     }
 }
 
@@ -178,8 +183,9 @@ impl<'w> Connections<'w> {
         for _ in 0..self.ready.len() {
             let key = self.ready.front()?;
             let peer = self.get(key)?;
-            let (found, has_ended) =
-                peer.session.with_quietly(|session| (take(session), session.wire.failure.is_some()));
+            let (found, has_ended) = peer
+                .session
+                .with_quietly(|session| (take(session), session.wire.failure.is_some()));
             let found = found.map(|found| (peer.clone(), found));
             self.end_turn();
             if found.is_some() {
@@ -208,9 +214,10 @@ impl<'w> Connections<'w> {
     pub fn progress(&self) {
         match self.only() {
             Some(only) => only.session.progress(),
-            None => {
-                self.workers.iter().for_each(|worker| worker.progress(worker.now(), Polled::NOTHING))
-            }
+            None => self
+                .workers
+                .iter()
+                .for_each(|worker| worker.progress(worker.now(), Polled::NOTHING)),
         }
     }
 
@@ -224,7 +231,9 @@ impl<'w> Connections<'w> {
 
     pub fn status(&self) -> Status {
         // A mark that is left from a request already taken would cost a look at each wait.
-        while let Some(key) = self.ready.front().filter(|&key| !self.has_work(key) && !self.is_polled(key)) {
+        while let Some(key) =
+            self.ready.front().filter(|&key| !self.has_work(key) && !self.is_polled(key))
+        {
             self.ready.withdraw(key);
         }
         Status::of(self.ready.any(|key| self.has_work(key)), self.any_ready())

@@ -90,8 +90,10 @@ impl<'w> Server<'w> {
     #[inline(always)]
     pub fn try_request(&mut self) -> Option<Request<'_, 'w>> {
         if let Some(peer) = self.connections.next_in_turn() {
-            let short =
-                peer.session.borrow_after_tick().next_short_request(&self.methods, &mut self.short.0);
+            let short = peer
+                .session
+                .borrow_after_tick()
+                .next_short_request(&self.methods, &mut self.short.0);
             if let Some((index, label, payload)) = short {
                 let call = OpenCall { peer: peer.clone(), index };
                 self.connections.served_in_turn();
@@ -170,7 +172,11 @@ impl<'w> Server<'w> {
     }
 
     #[inline(always)]
-    fn lend(&self, peer: Client<'w>, Admitted { index, label, payload }: Admitted) -> Request<'_, 'w> {
+    fn lend(
+        &self,
+        peer: Client<'w>,
+        Admitted { index, label, payload }: Admitted,
+    ) -> Request<'_, 'w> {
         let payload = match payload {
             Payload::Lent(range) => Cow::Borrowed(self.buffer.get(range).unwrap_or_default()),
             Payload::Pulled(bytes) => Cow::Owned(bytes),

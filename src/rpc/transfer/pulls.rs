@@ -72,7 +72,10 @@ impl Pulls {
                     self.buffers = BounceBuffers::new(queues.domain()).ok();
                 }
                 let Some(pull) = Pull::new(remote).filter(|_| self.buffers.is_some()) else {
-                    return Ok(Some((target, Err(RpcError::NoMemory { len: remote.len() as u64 }))));
+                    return Ok(Some((
+                        target,
+                        Err(RpcError::NoMemory { len: remote.len() as u64 }),
+                    )));
                 };
                 self.active.insert((target, pull))
             }

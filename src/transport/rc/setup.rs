@@ -67,7 +67,9 @@ fn check_options(
         Some(_) => {}
     }
     match &options.completion_queue {
-        Some(shared) if !shared.sends.is_of(&worker.state().dispatcher) => foreign("completion_queue"),
+        Some(shared) if !shared.sends.is_of(&worker.state().dispatcher) => {
+            foreign("completion_queue")
+        }
         _ => Ok(largest),
     }
 }
@@ -86,9 +88,10 @@ pub(super) fn create(
 
     let send_entries = send_depth * largest + RESERVE;
     let (send_cq, receive_cq) = match &options.completion_queue {
-        Some(queue) => {
-            (queue.sends.reserve(send_entries, None)?, queue.receives.reserve(receive_depth, shared)?)
-        }
+        Some(queue) => (
+            queue.sends.reserve(send_entries, None)?,
+            queue.receives.reserve(receive_depth, shared)?,
+        ),
         None => (
             Cq::choose(dispatcher, Side::Sends, send_entries, None)?,
             Cq::choose(dispatcher, Side::Receives, receive_depth, shared)?,

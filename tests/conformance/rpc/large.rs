@@ -92,8 +92,14 @@ fn a_full_quarantine_holds_back_large_calls_even_if_they_were_cancelled() {
 fn a_client_that_does_not_pull_its_replies_gets_no_more_service() {
     let hosts = Hosts::new();
     let options = RpcOptions::new().quarantine(2 << 16);
-    let (lazy, mut server) = hosts.pair(&options);
-    let other = hosts.join(&mut server, &options);
+    // On a worker of its own, since any poll of the other client's would pull for it.
+    let idle = hosts.near.device().worker().unwrap();
+    let link = ConnectOptions::new().keepalive(None).timeout(LONG);
+    let (near, far): (Connection, Connection) =
+        connect::pair_with((&idle, &link, &options), (&hosts.far, &link, &options)).unwrap();
+    let (other, mut server) = hosts.pair(&options);
+    let lazy = Client::new(near);
+    server.add(far);
     let large = pattern(0, 1 << 16);
     let [first, kept, calls @ ..] = [(); 10].map(|()| lazy.call(ECHO, &[], LONG));
     let [(_, overloaded), (_, patient)] = [(); 2].map(|()| next_echo(&mut server));

@@ -5,6 +5,7 @@
 mod bulk;
 mod guard;
 mod harness;
+mod idle;
 mod mailboxes;
 mod message;
 mod queues;
@@ -61,6 +62,11 @@ fn cases() -> Vec<Case> {
     add("rpc-stamped-1024", direct, 16_000, |h| rpc::echo(h, Arrival::Stamped, 1024));
     add("rpc-immediate", both, 16_000, |h| rpc::echo(h, Arrival::Immediate, 1));
     add("rpc-immediate-1024", direct, 16_000, |h| rpc::echo(h, Arrival::Immediate, 1024));
+
+    add("idle-10-message", direct, 16_000, |h| idle::message(h, 10));
+    add("idle-1000-message", direct, 16_000, |h| idle::message(h, 1000));
+    add("idle-10-call", direct, 16_000, |h| idle::call(h, 10));
+    add("idle-1000-call", direct, 16_000, |h| idle::call(h, 1000));
 
     add("bulk-4KiB", direct, 1000, |h| bulk::write(h, 4 << 10));
     add("bulk-64KiB", direct, 400, |h| bulk::write(h, 64 << 10));

@@ -126,6 +126,12 @@ impl StandIn {
         (self.carry_connection)(queue_pair.address().qpn());
     }
 
+    /// The same for the queue pair of this number, from outside such a loop and outside the measurement.
+    #[inline(always)]
+    pub fn execute_connection(&self, number: u32) {
+        self.execute_loop(&mut |number| (self.carry_connection)(number as u32), number.into());
+    }
+
     /// Nanoseconds per operation.
     pub fn measure(&self, mut body: Loop<'_>, operations: u64) -> f64 {
         (self.measure)(trampoline, &mut body, operations)

@@ -10,11 +10,12 @@ use super::{Row, plot};
 use crate::workspace::{output, root};
 
 /// The page's tables: the name in its markers, and how the shapes that it holds begin.
-const SECTIONS: [(&str, &[&str]); 5] = [
+const SECTIONS: [(&str, &[&str]); 6] = [
     ("queues", &["inline", "signaled", "batch", "receive"]),
     ("mailboxes", &["mailbox"]),
     ("rpc", &["rpc"]),
     ("peers", &["peers"]),
+    ("idle", &["idle"]),
     ("sizes", &["bulk"]),
 ];
 

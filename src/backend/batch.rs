@@ -130,8 +130,12 @@ impl<'s> OpenBatch<'s> {
             let (head, data) = (&work.head, work.payload.data().0);
             'fast: {
                 let Ok(Checked { len, units }) = rules.check::<K>(head, data) else { break 'fast };
+                if data.is_empty_span() {
+                    unlikely();
+                    break 'fast;
+                }
                 let positions = if staged.is_some() { 1 } else { wqe::blocks(units) as u64 };
-                if data.is_empty_span() || positions > room - run.len {
+                if positions > room - run.len {
                     unlikely();
                     break 'fast;
                 }

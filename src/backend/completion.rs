@@ -169,6 +169,12 @@ impl CqRing {
         }
     }
 
+    /// False if the queue is certainly empty. Verbs cannot tell without taking a completion.
+    #[inline(always)]
+    pub fn may_have_any(&self) -> bool {
+        !matches!(&self.queue, Queue::Direct(ring) if ring.is_empty())
+    }
+
     /// Takes the next CQE, which the caller must give to the queue pair that it names.
     #[inline(always)]
     pub fn next(&self) -> Option<Cqe> {

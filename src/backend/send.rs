@@ -247,8 +247,25 @@ impl Sender {
             self.in_flight.producer.set(start + 1);
             return Ok(ticket);
         }
+        self.post_again(work.rebuilt(), reap)
+    }
+
+    /// Most often the gate was only out of date, so the fast path gets a second try.
+    #[inline(never)]
+    fn post_again<P: Source, K: Kind>(
+        &self,
+        work: Work<P, K>,
+        reap: impl FnOnce(),
+    ) -> Result<Ticket, Rejected<P::Returned>> {
+        let start = self.in_flight.producer.get();
+        self.open_gates(start);
+        // SAFETY: the work is forgotten at once.
+        if let Some(ticket) = unsafe { self.try_blueflame(&work) } {
+            core::mem::forget(work);
+            return Ok(ticket);
+        }
         // SAFETY: no batch is open, so the next work goes at the producer's position.
-        unsafe { self.post_general(work.rebuilt(), start, reap) }.map(|_| Ticket(start))
+        unsafe { self.post_general(work, start, reap) }.map(|_| Ticket(start))
     }
 
     /// General path: checks work, finds it room, adds a signal or fence if one is due, and writes it.

@@ -155,7 +155,8 @@ impl Channel {
         let end = End { peer_closed: self.link.has_peer_closed(), failed: self.qp.has_failed() };
         // A full send queue empties within microseconds, which is no time to sleep.
         let is_stalled = self.credit_window.refusal.get() == Some(Refusal::Queue);
-        let has_room = self.take_news_for_sender() || (is_stalled && self.credit_window.refusal.take().is_some());
+        let has_room = self.take_news_for_sender()
+            || (is_stalled && self.credit_window.refusal.take().is_some());
         core::mem::replace(&mut self.reported_end, end) == end && !has_room
     }
 
@@ -170,10 +171,7 @@ impl Channel {
                 self.link.tick();
                 Ok(sent)
             }
-            Err(error) => {
-                self.link.progress();
-                Err(error)
-            }
+            Err(error) => Err(self.progress_before(error)),
         }
     }
 
@@ -191,11 +189,16 @@ impl Channel {
                 self.link.progress();
                 Ok(None)
             }
-            Err(error) => {
-                self.link.progress();
-                Err(error)
-            }
+            Err(error) => Err(self.progress_before(error)),
         }
+    }
+
+    /// The error goes through this by value, which keeps a success from being stored beside it.
+    #[cold]
+    #[inline(never)]
+    fn progress_before(&mut self, error: MailboxError) -> MailboxError {
+        self.link.progress();
+        error
     }
 
     /// Repeats `attempt` until it gives a value or `deadline` passes.

@@ -270,18 +270,18 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         if self.round > 1 {
             let channel =
                 |index: u32| Some(self.slots.get(index as usize)?.mailbox.as_ref()?.channel());
-            self.ready.peek(self.round, |index| _ = channel(index).map(Channel::prefetch_self));
-            self.ready.peek(self.round, |index| _ = channel(index).map(Channel::prefetch));
+            self.ready.keys().take(self.round).filter_map(channel).for_each(Channel::prefetch_self);
+            self.ready.keys().take(self.round).filter_map(channel).for_each(Channel::prefetch);
         }
     }
 
     /// Finds a message, and drives the worker if there is none.
-    #[inline]
+    #[inline(always)]
     fn poll<T>(
         &mut self,
-        receive: impl FnMut(&mut M) -> Result<Option<T>, MailboxError>,
+        mut receive: impl FnMut(&mut M) -> Result<Option<T>, MailboxError>,
     ) -> Result<Option<(PeerId, T)>, PeerError> {
-        let found = self.next(receive)?;
+        let found = self.next(&mut receive)?;
         if found.is_none() {
             self.worker.state().progress_with_kernel(self.worker.now());
         }
@@ -292,14 +292,14 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
     #[inline]
     fn next<T>(
         &mut self,
-        mut receive: impl FnMut(&mut M) -> Result<Option<T>, MailboxError>,
+        receive: &mut impl FnMut(&mut M) -> Result<Option<T>, MailboxError>,
     ) -> Result<Option<(PeerId, T)>, PeerError> {
         loop {
             let is_new_round = self.round == 0;
             if is_new_round {
                 self.begin_round();
             }
-            let found = self.take_turns(&mut receive)?;
+            let found = self.take_turns(receive)?;
             self.round = if found.is_some() { self.round.saturating_sub(1) } else { 0 };
             if found.is_some() || is_new_round {
                 return Ok(found);
@@ -311,7 +311,7 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
     #[inline(always)]
     fn take_turns<T>(
         &mut self,
-        mut receive: impl FnMut(&mut M) -> Result<Option<T>, MailboxError>,
+        receive: &mut impl FnMut(&mut M) -> Result<Option<T>, MailboxError>,
     ) -> Result<Option<(PeerId, T)>, PeerError> {
         for _ in 0..self.ready.len() {
             let Some(index) = self.ready.pop() else { break };
@@ -464,7 +464,7 @@ impl<'w, M: Member<'w>> Source for FanIn<'w, M> {
             _ => true,
         };
         Status::of(
-            self.ready.any(has_turn) || self.has_news_for_sender.take(),
+            self.ready.keys().any(has_turn) || self.has_news_for_sender.take(),
             !self.ready.is_empty(),
         )
     }

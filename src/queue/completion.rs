@@ -144,7 +144,9 @@ impl Reservation {
     /// Takes in every CQE that waits, whichever queue pair it is for.
     #[inline(never)]
     pub(super) fn reap(&self) {
-        self.cq.dispatcher.dispatch(&self.cq.ring);
+        if self.cq.ring.may_have_any() {
+            self.cq.dispatcher.dispatch(&self.cq.ring);
+        }
     }
 }
 

@@ -128,22 +128,16 @@ impl Dispatcher {
     pub fn dispatch_side(&self, side: Side, except: Option<&CqRing>) {
         let except = except.map_or(ptr::null(), ptr::from_ref);
         for ring in self.rings[side as usize].borrow().iter() {
-            if !ptr::eq(&**ring, except) {
+            if ring.may_have_any() && !ptr::eq(&**ring, except) {
                 self.dispatch(ring);
             }
         }
     }
 
     /// Hands over the CQEs that wait, at most about one lap of them.
-    #[inline(always)]
-    pub(super) fn dispatch(&self, ring: &CqRing) {
-        if let Some(first) = ring.next() {
-            self.dispatch_from(ring, first);
-        }
-    }
-
     #[inline(never)]
-    fn dispatch_from(&self, ring: &CqRing, mut first: Cqe) {
+    pub(super) fn dispatch(&self, ring: &CqRing) {
+        let Some(mut first) = ring.next() else { return };
         for _ in 0..ring.entries.div_ceil(BURST) {
             let Some(second) = ring.next() else { break };
             self.dispatch_burst(ring, [first, second]);
@@ -160,14 +154,16 @@ impl Dispatcher {
     #[inline(never)]
     fn dispatch_burst(&self, ring: &CqRing, first: [Cqe; 2]) {
         let queue_pairs = self.queue_pairs.borrow();
-        let mut burst = [const { None }; BURST];
+        let (mut burst, mut len) = ([const { None }; BURST], 0);
         let cqes = first.into_iter().chain(core::iter::from_fn(|| ring.next()));
         for (place, cqe) in burst.iter_mut().zip(cqes) {
             *place = queue_pairs.get(&cqe.qpn()).map(|queues| {
                 queues.prefetch_for_receiving();
                 (&**queues, cqe)
             });
+            len += 1;
         }
+        let burst = &mut burst[..len];
         if ring.side == Side::Receives {
             burst.iter().flatten().for_each(|(queues, _)| queues.receive.prefetch_slots());
             burst.iter().flatten().for_each(|(queues, cqe)| queues.receive.prefetch_for(cqe));

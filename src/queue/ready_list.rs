@@ -1,126 +1,144 @@
 //! A queue of small keys, each of which is on it at most once.
 
 use super::Wakers;
-use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
+
+/// The end of the queue. It is never a key.
+const END: u32 = u32::MAX;
 
 /// The members of one owner that have something for it, oldest first. Only adding a key allocates.
-#[derive(Default)]
 pub(crate) struct ReadyList {
-    keys: RefCell<Keys>,
+    /// By key. The queue runs through them.
+    nodes: RefCell<Vec<Node>>,
+    first: Cell<u32>,
+    last: Cell<u32>,
+    /// How many keys are `Ready`.
+    len: Cell<usize>,
+    free: RefCell<Vec<u32>>,
     /// The futures that wait for any of its members.
     pub wakers: Wakers,
 }
 
-#[derive(Default)]
-struct Keys {
-    order: VecDeque<u32>,
-    marks: Vec<Mark>,
-    /// How many are `Ready`.
-    ready: usize,
-    free: Vec<u32>,
+#[derive(Clone, Copy)]
+struct Node {
+    next: u32,
+    mark: Mark,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mark {
     Idle,
     Ready,
-    /// Still in `order`, where it is skipped, since taking it out would mean a search.
+    /// Still in the queue, where it is skipped, since taking it out would mean a search.
     Withdrawn,
+}
+
+impl Default for ReadyList {
+    fn default() -> Self {
+        let (nodes, len, free, wakers) = Default::default();
+        Self { nodes, first: END.into(), last: END.into(), len, free, wakers }
+    }
 }
 
 impl ReadyList {
     /// A key that is not in use. Keys count from 0, and are reused.
     pub fn add_key(&self) -> u32 {
-        let keys = &mut *self.keys.borrow_mut();
-        keys.free.pop().unwrap_or_else(|| {
-            keys.marks.push(Mark::Idle);
-            keys.order.reserve(keys.marks.len() - keys.order.len());
-            keys.marks.len() as u32 - 1
+        self.free.borrow_mut().pop().unwrap_or_else(|| {
+            let mut nodes = self.nodes.borrow_mut();
+            nodes.push(Node { next: END, mark: Mark::Idle });
+            nodes.len() as u32 - 1
         })
     }
 
     pub fn remove_key(&self, key: u32) {
         self.withdraw(key);
-        self.keys.borrow_mut().free.push(key);
+        self.free.borrow_mut().push(key);
     }
 
-    /// Puts a key at the back, unless it is there already.
-    #[inline]
+    /// Puts a key at the back, unless it is in the queue already.
+    #[inline(always)]
     pub fn mark(&self, key: u32) {
-        let keys = &mut *self.keys.borrow_mut();
-        let Some(mark) = keys.marks.get_mut(key as usize) else { return };
-        match core::mem::replace(mark, Mark::Ready) {
+        let nodes = &mut *self.nodes.borrow_mut();
+        let Some(node) = nodes.get_mut(key as usize) else { return };
+        match core::mem::replace(&mut node.mark, Mark::Ready) {
             Mark::Ready => return,
-            Mark::Idle => keys.order.push_back(key),
             Mark::Withdrawn => {}
+            Mark::Idle => match nodes.get_mut(self.last.replace(key) as usize) {
+                Some(last) => last.next = key,
+                None => self.first.set(key),
+            },
         }
-        keys.ready += 1;
+        self.len.set(self.len.get() + 1);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn withdraw(&self, key: u32) {
-        let keys = &mut *self.keys.borrow_mut();
-        if let Some(mark @ Mark::Ready) = keys.marks.get_mut(key as usize) {
+        if let Some(Node { mark: mark @ Mark::Ready, .. }) =
+            self.nodes.borrow_mut().get_mut(key as usize)
+        {
             *mark = Mark::Withdrawn;
-            keys.ready -= 1;
+            self.len.set(self.len.get() - 1);
         }
     }
 
     /// Takes the key that has been ready longest.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&self) -> Option<u32> {
-        let keys = &mut *self.keys.borrow_mut();
-        while let Some(key) = keys.order.pop_front() {
-            if core::mem::replace(keys.marks.get_mut(key as usize)?, Mark::Idle) == Mark::Ready {
-                keys.ready -= 1;
+        let nodes = &mut *self.nodes.borrow_mut();
+        loop {
+            let key = self.first.get();
+            if self.unlink(nodes.get_mut(key as usize)?) == Mark::Ready {
+                self.len.set(self.len.get() - 1);
                 return Some(key);
             }
         }
-        None
     }
 
     /// The key that [`pop`](Self::pop) would take.
     #[inline]
     pub fn front(&self) -> Option<u32> {
-        let keys = &mut *self.keys.borrow_mut();
+        let nodes = &mut *self.nodes.borrow_mut();
         loop {
-            let key = *keys.order.front()?;
-            match keys.marks.get_mut(key as usize)? {
-                Mark::Ready => return Some(key),
-                mark => *mark = Mark::Idle,
-            }
-            keys.order.pop_front();
+            let key = self.first.get();
+            match nodes.get_mut(key as usize)? {
+                Node { mark: Mark::Ready, .. } => return Some(key),
+                withdrawn => self.unlink(withdrawn),
+            };
         }
     }
 
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.keys.borrow().ready
+    /// Takes the first node out of the queue, and gives the mark that it had.
+    #[inline(always)]
+    fn unlink(&self, first: &mut Node) -> Mark {
+        let Node { next, mark } = core::mem::replace(first, Node { next: END, mark: Mark::Idle });
+        self.first.set(next);
+        if next == END {
+            self.last.set(END);
+        }
+        mark
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len.get()
+    }
+
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
-    /// Whether `test` holds for any ready key. It is asked oldest first, and may use the list.
+    /// The ready keys, oldest first. None may be taken out meanwhile.
     #[inline]
-    pub fn any(&self, mut test: impl FnMut(u32) -> bool) -> bool {
-        let nth = |index: usize| {
-            let keys = self.keys.borrow();
-            let key = *keys.order.get(index)?;
-            Some((key, keys.marks.get(key as usize) == Some(&Mark::Ready)))
+    pub fn keys(&self) -> impl Iterator<Item = u32> {
+        let mut next = self.first.get();
+        let step = move || {
+            let node = *self.nodes.borrow().get(next as usize)?;
+            Some((core::mem::replace(&mut next, node.next), node.mark))
         };
-        (0..).map_while(nth).any(|(key, is_ready)| is_ready && test(key))
-    }
-
-    /// Visits up to `most` of the oldest keys, without changing the list. Some may not be ready.
-    #[inline]
-    pub fn peek(&self, most: usize, visit: impl FnMut(u32)) {
-        self.keys.borrow().order.iter().copied().take(most).for_each(visit);
+        core::iter::from_fn(step).filter_map(|(key, mark)| (mark == Mark::Ready).then_some(key))
     }
 }
 
@@ -136,11 +154,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_marked_key_comes_out_once_and_nothing_allocates() {
+    fn each_marked_key_comes_out_once() {
         const KEYS: u32 = 9;
         let (list, mut random) = (ReadyList::default(), fastrand::Rng::with_seed(3));
         (0..KEYS).for_each(|key| assert_eq!(list.add_key(), key));
-        let capacity = list.keys.borrow().order.capacity();
         let mut model = [false; KEYS as usize];
         for _ in 0..10_000 {
             let key = random.u32(..KEYS);
@@ -160,8 +177,7 @@ mod tests {
                 },
             }
             assert_eq!(list.len(), model.iter().filter(|&&is_ready| is_ready).count());
-            assert_eq!(list.any(|ready| ready == key), model[key as usize]);
+            assert_eq!(list.keys().any(|ready| ready == key), model[key as usize]);
         }
-        assert_eq!(list.keys.borrow().order.capacity(), capacity);
     }
 }

@@ -1,13 +1,15 @@
 //! A send queue: the back end's ring, and the completion queue that frees its room.
 
 use super::Reservation;
-use crate::backend::{Completions, Sender};
+use crate::backend::{Completions, CqRing, Sender};
 use crate::work::Counters;
 use crate::work::op::{self, Kind, Work, kind};
 use crate::{PostError, QueueLimits, Rejected, RemoteSpan, Source, Ticket};
 use alloc::rc::Rc;
 use alloc::sync::Arc;
 
+/// `sender` comes first, so that the fast paths need no second pointer to it.
+#[repr(C)]
 pub(crate) struct SendQueue {
     pub(super) sender: Sender,
     pub(super) cq: Rc<Reservation>,
@@ -21,6 +23,12 @@ impl SendQueue {
 
     pub fn counters(&self) -> &Arc<Counters> {
         self.sender.counters()
+    }
+
+    /// Its completion queue, if no other queue pair completes on it.
+    #[inline]
+    pub fn exclusive_cq(&self) -> Option<&CqRing> {
+        self.cq.exclusive_ring()
     }
 
     pub fn is_connected(&self) -> bool {

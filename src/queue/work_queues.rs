@@ -12,18 +12,19 @@ use alloc::rc::Rc;
 use alloc::vec::Vec;
 use bluebell_mlx5::prefetch;
 use core::mem::offset_of;
-use core::ptr;
 
 /// It is all in cells, because polling one queue pair can deliver completions to another that shares
-/// its completion queue. All that a receive needs comes before `send`, and is prefetched together.
+/// its completion queue. All that a receive needs lies after `send`, and is prefetched together.
+///
+/// The dispatcher holds it until it has been [closed](Self::close), so no field is dropped while the
+/// device can still use it.
 #[repr(C, align(64))]
 pub(crate) struct WorkQueues {
-    /// First, so that it is destroyed before anything that it uses.
+    pub send: SendQueue,
     object: QpObject,
     pub receive: ReceiveQueue,
     pub readiness: Readiness,
     health: Health,
-    pub send: SendQueue,
 }
 
 impl WorkQueues {
@@ -70,7 +71,8 @@ impl WorkQueues {
 
     #[inline(always)]
     pub(super) fn prefetch_for_receiving(&self) {
-        prefetch(ptr::from_ref(self).cast::<[u8; offset_of!(WorkQueues, send)]>());
+        const LEN: usize = size_of::<WorkQueues>() - offset_of!(WorkQueues, receive);
+        prefetch((&raw const self.receive).cast::<[u8; LEN]>());
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

@@ -17,10 +17,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 /// The most successful calls between two turns of progress.
-const MAX_STRIDE: i32 = 64;
+const MAX_STRIDE: i32 = 128;
 
 /// Calls that take less than this in all are too frequent to read the clock between.
-const BRISK_NANOS: u64 = 200_000;
+const BRISK_NANOS: u64 = 500_000;
 
 /// A pulse's period in nanoseconds, or `u64::MAX` if it does not beat; and its ticker's key.
 type Rank = (u64, u32);
@@ -83,7 +83,7 @@ impl Pace {
 impl WorkerState {
     /// Makes progress if that is due, for a queue pair that has no connection around it.
     #[inline]
-    pub fn tick(&self) {
+    pub fn tick(&self, polled: Polled<'_>) {
         let pace = &self.pace;
         let pulse = || pace.pulses.borrow().values().next().map_or(0, |pulse| pulse.load(Relaxed));
         let has_beaten = || {
@@ -91,7 +91,7 @@ impl WorkerState {
             pace.seen.replace(pulse) != pulse
         };
         if pace.count_down() || (pace.fastest_period.get() != u64::MAX && has_beaten()) {
-            self.progress(self.now(), Polled::NOTHING);
+            self.progress(self.now(), polled);
         }
     }
 }

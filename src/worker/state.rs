@@ -88,7 +88,7 @@ impl WorkerState {
     pub fn progress(&self, now: Instant, polled: Polled<'_>) {
         self.pace.restart(now);
         self.dispatcher.dispatch_side(Side::Receives, polled.cq);
-        self.dispatcher.dispatch_side(Side::Sends, None);
+        self.dispatcher.dispatch_side(Side::Sends, polled.cq);
         self.tasks.run_timers(now);
         self.tasks.run_pollers(polled.task);
         self.run_due();

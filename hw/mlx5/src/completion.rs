@@ -83,6 +83,22 @@ impl CompletionRing {
         self.peek_if(|_| false).unwrap_or_else(Some)
     }
 
+    /// Whether [`peek`](Self::peek) would give nothing. It needs no barrier, since it reads no more
+    /// than the owner's byte.
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        is_unwritten(self.ownership(self.next.get()))
+    }
+
+    /// The entry's last byte, with its owner bit clear if the CQE is of this lap.
+    #[inline(always)]
+    fn ownership(&self, cqe: *mut Cqe64) -> Ownership {
+        // SAFETY: `next` stays inside the ring. The device may be writing the entry, so this byte
+        // is read alone, and atomically.
+        let last_byte = unsafe { AtomicU8::from_ptr((&raw mut (*cqe).ownership).cast()) };
+        Ownership::from_bits(last_byte.load(Ordering::Relaxed) ^ self.owner.get())
+    }
+
     /// As [`peek`](Self::peek), for a caller with a fast path: a plain CQE of one of these kinds is
     /// found with one test, and any other is an `Err`. The kinds must be a power of two in number,
     /// and not reach [`Kind::INVALID`].
@@ -97,10 +113,7 @@ impl CompletionRing {
     #[inline(always)]
     fn peek_if(&self, expected: impl Fn(u8) -> bool) -> Result<Option<Entry<'_>>, Entry<'_>> {
         let cqe = self.next.get();
-        // SAFETY: `next` stays inside the ring. The device may be writing the entry, so this byte
-        // is read alone, and atomically.
-        let last_byte = unsafe { AtomicU8::from_ptr((&raw mut (*cqe).ownership).cast()) };
-        let ownership = Ownership::from_bits(last_byte.load(Ordering::Relaxed) ^ self.owner.get());
+        let ownership = self.ownership(cqe);
         let entry = || {
             barrier::after_device_wrote();
             // SAFETY: the entry is ours until the record passes it, and the barrier has made it whole.
@@ -109,8 +122,7 @@ impl CompletionRing {
         };
         if expected(ownership.into_bits()) {
             Ok(Some(entry()))
-        } else if ownership.owner() || ownership.kind() == Kind::INVALID {
-            // A new ring's owner bits match the first lap, so the kind counts too (`cq.c`, `get_sw_cqe`).
+        } else if is_unwritten(ownership) {
             Ok(None)
         } else {
             Err(entry())
@@ -146,6 +158,12 @@ impl CompletionRing {
     pub fn event_received(&self) {
         self.events.set(self.events.get().wrapping_add(1));
     }
+}
+
+/// A new ring's owner bits match the first lap, so the kind counts too (`cq.c`, `get_sw_cqe`).
+#[inline(always)]
+fn is_unwritten(ownership: Ownership) -> bool {
+    ownership.owner() || ownership.kind() == Kind::INVALID
 }
 
 /// A copy of the CQE at the head of a ring.
@@ -234,7 +252,9 @@ mod tests {
                 ring.consumer.set(start);
                 for n in (0..40).map(|step| start.wrapping_add(step)) {
                     assert!(ring.peek().is_none(), "entry {n} was seen before it was written");
+                    assert!(ring.is_empty());
                     complete(n);
+                    assert!(!ring.is_empty());
                     let entry = ring.peek().unwrap();
                     assert_eq!(entry.cqe().wqe_counter.get(), n as u16);
                     entry.consume();

@@ -236,7 +236,7 @@ impl<'w> Connections<'w> {
         {
             self.ready.withdraw(key);
         }
-        Status::of(self.ready.any(|key| self.has_work(key)), self.any_ready())
+        Status::of(self.ready.keys().any(|key| self.has_work(key)), self.any_ready())
     }
 
     pub fn can_sleep(&self) -> bool {

@@ -88,10 +88,12 @@ impl Transfer {
     /// [`complete`](Self::complete) instead. It drives the worker.
     pub fn poll(&mut self, queue: &mut QueuePair<'_>) -> Result<bool, BulkError> {
         let (worker, before) = (queue.worker().state(), (self.posted, self.done));
-        worker.tick();
         let is_complete = self.advance(queue)?;
+        let polled = Polled { cq: queue.queues().send.exclusive_cq(), task: None };
         if (self.posted, self.done) == before {
-            worker.progress(worker.now(), Polled::NOTHING);
+            worker.progress(worker.now(), polled);
+        } else {
+            worker.tick(polled);
         }
         Ok(is_complete)
     }

@@ -7,7 +7,7 @@ use crate::route::{Address, Local};
 use crate::stats::{self, Source as _};
 use crate::work::op::{Kind, Outbound, Work};
 use crate::work::{Completion, QueueLimits, QueueStats, Received, Source, Target, Ticket};
-use crate::worker::Lease;
+use crate::worker::{Lease, Polled};
 use crate::{Domain, Error, Failure, Placement, PostError, Rejected, RemoteSpan, Worker};
 use alloc::rc::Rc;
 use alloc::sync::Arc;
@@ -181,7 +181,7 @@ impl<'w> QueuePair<'w> {
     #[cold]
     #[inline(always)]
     fn found_nothing<T>(&self) -> Option<T> {
-        self.worker.state().tick();
+        self.worker.state().tick(Polled::NOTHING);
         None
     }
 

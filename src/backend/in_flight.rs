@@ -156,7 +156,13 @@ impl InFlight {
     /// Work that ends after this position must be signaled.
     #[inline(always)]
     pub fn unsignaled_until(&self) -> u64 {
-        self.signaled_until() + self.signal_interval - 1
+        self.unsignaled_after(self.signaled_until())
+    }
+
+    /// The same, if the unsignaled tail starts at `position`.
+    #[inline(always)]
+    pub fn unsignaled_after(&self, position: u64) -> u64 {
+        position + self.signal_interval - 1
     }
 
     /// Notes that the work at `start..end` is signaled.

@@ -108,10 +108,16 @@ impl Sender {
     }
 
     /// Works out the gates for work from `position` on.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn open_gates(&self, position: u64) {
+        self.set_gates(position, self.in_flight.unsignaled_until());
+    }
+
+    /// The same, with a signal due for work that ends after `unsignaled_until`.
+    #[inline(never)]
+    fn set_gates(&self, position: u64, unsignaled_until: u64) {
         let is_open = self.state.get() == State::Ready && !self.needs_fence();
-        let free = self.in_flight.room_until().min(self.in_flight.unsignaled_until());
+        let free = self.in_flight.room_until().min(unsignaled_until);
         let mut gate = if is_open { free } else { 0 };
         match &self.path {
             Path::Direct(direct) => {
@@ -158,13 +164,18 @@ impl Sender {
         Ticket(at.start)
     }
 
-    /// Fast path: posts by BlueFlame if the WQE fits without wrapping and no signal or fence is due.
+    /// Fast path: posts by BlueFlame if the WQE fits without wrapping and no fence is due. It is
+    /// `signaled` if the caller asked for that, and may be for the library's own sake.
     ///
     /// # Safety
     ///
     /// If it is posted, its payload has been moved out, and the caller must forget it.
     #[inline(always)]
-    unsafe fn try_blueflame<P: Source, K: Kind>(&self, work: &Work<P, K>) -> Option<Ticket> {
+    unsafe fn try_blueflame<P: Source, K: Kind>(
+        &self,
+        work: &Work<P, K>,
+        signaled: bool,
+    ) -> Option<Ticket> {
         let (head, data) = (&work.head, work.payload.data().0);
         let gate = if data.is_inline() { &self.gates.inline } else { &self.gates.pointer };
         if data.is_empty_span() {
@@ -188,7 +199,6 @@ impl Sender {
         // First, since the WQE's words then take up most of the registers until it is rung in.
         // SAFETY: the caller forgets the original. A buffer's `data` is a copy, and borrows nothing.
         let moved = unsafe { core::ptr::read(work) };
-        let signaled = head.id.is_some();
         let ticket = self.record(moved, start..end, signaled, len, DoorbellKind::BlueFlame);
         // SAFETY: the gate vouches for the path, for free blocks before the ring's end, and that the
         // register takes `FAST_UNITS`. The work names regions of this domain, which may be written
@@ -206,7 +216,7 @@ impl Sender {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_post<P: Source + Copy, K: Kind>(&self, work: Work<P, K>) -> bool {
         // SAFETY: a payload that is `Copy` has nothing to forget.
-        if unsafe { self.try_blueflame(&work) }.is_none() {
+        if unsafe { self.try_blueflame(&work, work.head.id.is_some()) }.is_none() {
             unlikely();
             return false;
         }
@@ -222,7 +232,7 @@ impl Sender {
     ) -> Result<Ticket, Rejected<P::Returned>> {
         let signaled = work.head.id.is_some();
         // SAFETY: the work is forgotten at once.
-        if let Some(ticket) = unsafe { self.try_blueflame(&work) } {
+        if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled) } {
             core::mem::forget(work);
             return Ok(ticket);
         }
@@ -250,7 +260,7 @@ impl Sender {
         self.post_again(work.rebuilt(), reap)
     }
 
-    /// Most often the gate was only out of date, so the fast path gets a second try.
+    /// Most often the gate was only out of date, or a signal is due, so the fast path gets a second try.
     #[inline(never)]
     fn post_again<P: Source, K: Kind>(
         &self,
@@ -258,12 +268,18 @@ impl Sender {
         reap: impl FnOnce(),
     ) -> Result<Ticket, Rejected<P::Returned>> {
         let start = self.in_flight.producer.get();
-        self.open_gates(start);
+        let units = K::OPCODE.header_units() + work.payload.data().0.units();
+        let end = start + wqe::blocks(units) as u64;
+        let signaled = work.head.id.is_some() || end > self.in_flight.unsignaled_until();
+        // Signaled work starts a new unsignaled tail.
+        let tail = if signaled { end } else { self.in_flight.signaled_until() };
+        self.set_gates(start, self.in_flight.unsignaled_after(tail));
         // SAFETY: the work is forgotten at once.
-        if let Some(ticket) = unsafe { self.try_blueflame(&work) } {
+        if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled) } {
             core::mem::forget(work);
             return Ok(ticket);
         }
+        self.open_gates(start);
         // SAFETY: no batch is open, so the next work goes at the producer's position.
         unsafe { self.post_general(work, start, reap) }.map(|_| Ticket(start))
     }

@@ -195,7 +195,7 @@ impl Watch {
 
     #[inline(always)]
     pub fn cancel_deferred(&self) -> bool {
-        self.deferred.take().is_some()
+        self.deferred.get().is_some() && self.deferred.take().is_some()
     }
 
     fn post_deferred(&self) {

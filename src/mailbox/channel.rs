@@ -11,7 +11,7 @@ use super::credit::{CreditWindow, Refusal};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::receive::is_credit;
-use super::stats::MailboxCounters;
+use super::stats::Counters;
 use super::{MailboxError, Violation};
 use crate::connect::Link;
 use crate::transport::rc::Qp;
@@ -26,7 +26,7 @@ pub(crate) struct Channel {
     pub(super) inbox: Inbox,
     pub(super) outbox: Outbox,
     pub(super) credit_window: CreditWindow,
-    pub(super) counters: Arc<MailboxCounters>,
+    pub(super) counters: Arc<Counters>,
     /// The record that was last seen failing its checksum, and since when.
     pub(super) unverified: Option<(u64, Instant)>,
     pub(super) violation: Option<Violation>,
@@ -99,7 +99,6 @@ impl Channel {
         self.inbox.window().inspect(|&window| prefetch(&window[0]));
         self.link.ticker.prefetch();
         prefetch(&raw const self.counters.received);
-        prefetch(&raw const self.counters.received_bytes);
     }
 
     /// The longest record, in either direction.
@@ -162,16 +161,9 @@ impl Channel {
 
     /// Drives the worker after a send: when that is due if the send went, and at once if not.
     #[inline(always)]
-    pub(super) fn after_send<T>(
-        &mut self,
-        sent: Result<T, MailboxError>,
-    ) -> Result<T, MailboxError> {
-        match sent {
-            Ok(sent) => {
-                self.link.tick();
-                Ok(sent)
-            }
-            Err(error) => Err(self.progress_before(error)),
+    pub(super) fn after_send(&mut self, has_gone: bool) {
+        if !has_gone || self.link.ticker.is_due() {
+            self.link.progress();
         }
     }
 
@@ -189,16 +181,11 @@ impl Channel {
                 self.link.progress();
                 Ok(None)
             }
-            Err(error) => Err(self.progress_before(error)),
+            Err(error) => {
+                self.link.progress();
+                Err(error)
+            }
         }
-    }
-
-    /// The error goes through this by value, which keeps a success from being stored beside it.
-    #[cold]
-    #[inline(never)]
-    fn progress_before(&mut self, error: MailboxError) -> MailboxError {
-        self.link.progress();
-        error
     }
 
     /// Repeats `attempt` until it gives a value or `deadline` passes.

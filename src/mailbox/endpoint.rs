@@ -10,6 +10,7 @@ use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::ring::Contents;
 use super::send::MAX_INLINE;
+use super::stats::Counters;
 use super::{Arrival, MailboxOptions};
 use crate::connect::{ConnectError, Link, LinkedQueue};
 use crate::transport::rc::Qp;
@@ -116,9 +117,9 @@ pub(super) fn establish<'w>(
         qp: Qp::new(queue.queues().clone()),
         outbox: Outbox::new(geometry, remote, staging, max_inline, link.epoch()),
         credit_window: CreditWindow::new(inbox.geometry.credit_step()),
+        counters: Arc::new(Counters::new([geometry.min_len, inbox.geometry.min_len])),
         link,
         inbox,
-        counters: Arc::default(),
         unverified: None,
         violation: None,
         closing: false,

@@ -443,7 +443,7 @@ impl<'w> FanIn<'w, Records<'w>> {
 
     #[inline]
     fn receive(records: &mut Records<'w>) -> Result<Option<Range<usize>>, MailboxError> {
-        records.channel.receive(&mut records.lent)
+        records.channel.receive_counted(&mut records.lent)
     }
 
     #[inline]

@@ -218,9 +218,7 @@ impl Channel {
         before_device_overwrites();
         self.inbox.position = position;
         self.credit_window.latest = header;
-        let counters = &*self.counters;
-        counters.received.add(1);
-        counters.received_bytes.add(Header::len_of(header) as u64);
+        self.counters.received.add(1);
         if position >= self.credit_window.quiet_until {
             self.finish_release();
         }

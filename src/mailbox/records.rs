@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use alloc::vec;
 use core::fmt;
+use core::ops::Range;
 
 use bluebell_layouts::mailbox::{MailboxKeys, MailboxTerms};
 
@@ -38,8 +39,9 @@ impl<'w> Records<'w> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_send_parts(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
         self.check_len(head.len() + body.len())?;
-        let sent = self.channel.send(head, body);
-        self.channel.after_send(sent)
+        let sent = self.channel.send_counted(head, body);
+        self.channel.after_send(sent.is_ok());
+        sent
     }
 
     /// Sends as many of `records` as there is room for, and returns how many, or fails with
@@ -49,18 +51,17 @@ impl<'w> Records<'w> {
     pub fn try_send_batch(&mut self, records: &[impl AsRef<[u8]>]) -> Result<usize, MailboxError> {
         records.iter().try_for_each(|record| self.check_len(record.as_ref().len()))?;
         let sent = self.channel.send_batch(records.iter().map(AsRef::as_ref));
-        self.channel.after_send(sent)
+        let lens = records.iter().take(sent.unwrap_or(0)).map(|record| record.as_ref().len());
+        self.channel.counters.sent_bytes.add(lens.sum::<usize>() as u64);
+        self.channel.after_send(sent.is_ok());
+        sent
     }
 
     /// Whether the peer's ring has room for a record of `len` bytes.
     pub fn has_room(&mut self, len: usize) -> Result<bool, MailboxError> {
         self.check_len(len)?;
         let has_room = self.channel.has_room(len);
-        if has_room == Ok(true) {
-            self.channel.link.tick()
-        } else {
-            self.channel.link.progress()
-        }
+        self.channel.after_send(has_room == Ok(true));
         has_room
     }
 
@@ -72,7 +73,7 @@ impl<'w> Records<'w> {
     /// everything has been received. [`MailboxError::Protocol`] if the peer wrote nonsense.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<&[u8]>, MailboxError> {
-        let record = self.channel.poll(|channel| channel.receive(&mut self.lent))?;
+        let record = self.channel.poll(|channel| channel.receive_counted(&mut self.lent))?;
         Ok(record.and_then(|record| self.lent.get(record)))
     }
 
@@ -84,7 +85,8 @@ impl<'w> Records<'w> {
     /// As [`try_recv`](Self::try_recv), or [`MailboxError::BufferTooSmall`], which leaves the record
     /// where it is.
     pub fn try_recv_into(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, MailboxError> {
-        self.channel.poll(|channel| channel.receive_any(buffer))
+        let len = self.channel.poll(|channel| channel.receive_any(buffer))?;
+        Ok(len.inspect(|&len| self.channel.counters.received_bytes.add(len as u64)))
     }
 
     /// Sends `record`, waiting for room until `deadline`.
@@ -98,7 +100,7 @@ impl<'w> Records<'w> {
         deadline: impl Into<Deadline>,
     ) -> Result<(), MailboxError> {
         self.check_len(record.len())?;
-        self.channel.wait(deadline.into(), |channel| channel.send(record, &[]).map(Some))
+        self.channel.wait(deadline.into(), |channel| channel.send_counted(record, &[]).map(Some))
     }
 
     /// Takes the next record, waiting for it until `deadline`.
@@ -107,8 +109,9 @@ impl<'w> Records<'w> {
     ///
     /// As [`try_recv`](Self::try_recv), or [`MailboxError::TimedOut`], which leaves the mailbox usable.
     pub fn recv(&mut self, deadline: impl Into<Deadline>) -> Result<&[u8], MailboxError> {
-        let record =
-            self.channel.wait(deadline.into(), |channel| channel.receive(&mut self.lent))?;
+        let record = self
+            .channel
+            .wait(deadline.into(), |channel| channel.receive_counted(&mut self.lent))?;
         Ok(self.lent.get(record).unwrap_or_default())
     }
 
@@ -138,6 +141,25 @@ impl<'w> Records<'w> {
     pub(crate) fn into_channel(self) -> Channel {
         self.queue.disown();
         self.channel
+    }
+}
+
+/// A record's bytes are counted here, since no other user of a channel has a need to.
+impl Channel {
+    #[inline(always)]
+    fn send_counted(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
+        self.send(head, body)?;
+        self.counters.sent_bytes.add((head.len() + body.len()) as u64);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn receive_counted(
+        &mut self,
+        buffer: &mut [u8],
+    ) -> Result<Option<Range<usize>>, MailboxError> {
+        let record = self.receive(buffer)?;
+        Ok(record.inspect(|record| self.counters.received_bytes.add(record.len() as u64)))
     }
 }
 

@@ -17,7 +17,6 @@ pub(super) const MAX_INLINE: usize = 220;
 struct RecordRun {
     bytes: Range<usize>,
     records: u32,
-    payload: usize,
     /// Where the record after them goes.
     next: Place,
 }
@@ -55,7 +54,7 @@ impl Channel {
                 break;
             }
             self.outbox.position = position + 1;
-            self.count_sent(1, len, credit);
+            self.count_sent(1, credit);
             return Ok(());
         }
         // A copy, so that the parts need not be in memory on the paths above.
@@ -140,7 +139,7 @@ impl Channel {
         records: &mut core::iter::Peekable<impl Iterator<Item = [&'a [u8]; 2]>>,
     ) -> RecordRun {
         let outbox = &mut self.outbox;
-        let mut run = RecordRun { bytes: 0..0, records: 0, payload: 0, next: start };
+        let mut run = RecordRun { bytes: 0..0, records: 0, next: start };
         while let Some(&parts) = records.peek()
             && let len = parts[0].len() + parts[1].len()
             && let slots = outbox.geometry.slots_for(len)
@@ -150,7 +149,6 @@ impl Channel {
         {
             run.bytes = if run.records == 0 { bytes } else { run.bytes.start..bytes.end };
             run.records += 1;
-            run.payload += len;
             run.next.advance(slots, &outbox.geometry);
             records.next();
         }
@@ -206,14 +204,13 @@ impl Channel {
 
     fn commit(&mut self, run: &RecordRun) {
         self.outbox.position = run.next.position;
-        self.count_sent(run.records.into(), run.payload, self.inbox.position);
+        self.count_sent(run.records.into(), self.inbox.position);
     }
 
     #[inline(always)]
-    fn count_sent(&mut self, records: u64, payload: usize, credit: u64) {
+    fn count_sent(&mut self, records: u64, credit: u64) {
         self.credit_window.reported = credit;
         self.counters.sent.add(records);
-        self.counters.sent_bytes.add(payload as u64);
     }
 }
 

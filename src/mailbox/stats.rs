@@ -1,6 +1,10 @@
 //! What a mailbox counts.
 
-crate::stats::statistics! {
+use core::ops::Deref;
+
+use crate::stats::{Source, statistics};
+
+statistics! {
     /// What one end of a mailbox has done. Its queue pair counts the doorbells and requests.
     pub struct MailboxStats from MailboxCounters {
         /// Messages sent.
@@ -23,5 +27,39 @@ crate::stats::statistics! {
         credit_writes,
         /// Polls that found a message only partly placed.
         incomplete_polls,
+    }
+}
+
+/// A channel's counters. Only records of varying length have their bytes counted; those of a typed
+/// mailbox are worked out on reading, which saves each message an addition.
+pub(super) struct Counters {
+    counted: MailboxCounters,
+    /// The length of each message sent, and of each received. Zero for records.
+    lens: [u64; 2],
+}
+
+impl Counters {
+    pub fn new(lens: [usize; 2]) -> Self {
+        Self { counted: MailboxCounters::default(), lens: lens.map(|len| len as u64) }
+    }
+}
+
+impl Deref for Counters {
+    type Target = MailboxCounters;
+
+    #[inline(always)]
+    fn deref(&self) -> &MailboxCounters {
+        &self.counted
+    }
+}
+
+impl Source<MailboxStats> for Counters {
+    fn read(&self) -> MailboxStats {
+        let stats = self.counted.read();
+        MailboxStats {
+            sent_bytes: stats.sent_bytes + stats.sent * self.lens[0],
+            received_bytes: stats.received_bytes + stats.received * self.lens[1],
+            ..stats
+        }
     }
 }

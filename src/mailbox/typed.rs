@@ -49,8 +49,9 @@ impl<'w, S: Layout, R: Layout> Mailbox<'w, S, R> {
     /// Success means that the device has the message, not that the peer has read it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_send(&mut self, message: &S) -> Result<(), MailboxError> {
-        let sent = self.channel.send(message.bytes(), &[]);
-        self.channel.after_send(sent)
+        self.channel.send(message.bytes(), &[]).inspect_err(|_| self.channel.link.progress())?;
+        self.channel.link.tick();
+        Ok(())
     }
 
     /// Sends as many of `messages` as there is room for, and returns how many, or fails with
@@ -59,7 +60,8 @@ impl<'w, S: Layout, R: Layout> Mailbox<'w, S, R> {
     /// They take one doorbell and one WRITE, or two WRITEs where they cross the ring's end.
     pub fn try_send_batch(&mut self, messages: &[S]) -> Result<usize, MailboxError> {
         let sent = self.channel.send_batch(messages.iter().map(S::bytes));
-        self.channel.after_send(sent)
+        self.channel.after_send(sent.is_ok());
+        sent
     }
 
     /// Takes the next message, if all of it has arrived.

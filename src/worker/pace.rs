@@ -6,7 +6,7 @@
 //! *pulse*: the word in which a peer's keepalives land. It changes eight times in each keepalive
 //! timeout, and so shows that time has passed before that peer could give up on this end.
 
-use super::{Polled, WorkerState};
+use super::WorkerState;
 use crate::Instant;
 use crate::backend::FlatRc;
 use crate::memory::Word;
@@ -17,10 +17,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;
 
 /// The most successful calls between two turns of progress.
-const MAX_STRIDE: i32 = 128;
+const MAX_STRIDE: i32 = 256;
 
 /// Calls that take less than this in all are too frequent to read the clock between.
-const BRISK_NANOS: u64 = 500_000;
+const BRISK_NANOS: u64 = 250_000;
 
 /// A pulse's period in nanoseconds, or `u64::MAX` if it does not beat; and its ticker's key.
 type Rank = (u64, u32);
@@ -70,6 +70,12 @@ impl Pace {
         self.pulses.borrow().values().next().cloned()
     }
 
+    #[inline(never)]
+    fn has_beaten(&self) -> bool {
+        let pulse = self.pulses.borrow().values().next().map_or(0, |pulse| pulse.load(Relaxed));
+        self.seen.replace(pulse) != pulse
+    }
+
     fn rerank(&self) {
         let pulses = self.pulses.borrow();
         let period = pulses.keys().next().map_or(u64::MAX, |&(period, _)| period);
@@ -81,18 +87,11 @@ impl Pace {
 }
 
 impl WorkerState {
-    /// Makes progress if that is due, for a queue pair that has no connection around it.
-    #[inline]
-    pub fn tick(&self, polled: Polled<'_>) {
+    /// As [`Ticker::is_due`], for a queue pair that has no connection around it.
+    #[inline(always)]
+    pub fn is_due(&self) -> bool {
         let pace = &self.pace;
-        let pulse = || pace.pulses.borrow().values().next().map_or(0, |pulse| pulse.load(Relaxed));
-        let has_beaten = || {
-            let pulse = pulse();
-            pace.seen.replace(pulse) != pulse
-        };
-        if pace.count_down() || (pace.fastest_period.get() != u64::MAX && has_beaten()) {
-            self.progress(self.now(), polled);
-        }
+        pace.count_down() || (pace.fastest_period.get() != u64::MAX && pace.has_beaten())
     }
 }
 

@@ -89,11 +89,9 @@ impl Transfer {
     pub fn poll(&mut self, queue: &mut QueuePair<'_>) -> Result<bool, BulkError> {
         let (worker, before) = (queue.worker().state(), (self.posted, self.done));
         let is_complete = self.advance(queue)?;
-        let polled = Polled { cq: queue.queues().send.exclusive_cq(), task: None };
-        if (self.posted, self.done) == before {
-            worker.progress(worker.now(), polled);
-        } else {
-            worker.tick(polled);
+        if (self.posted, self.done) == before || worker.is_due() {
+            let cq = queue.queues().send.exclusive_cq();
+            worker.progress(worker.now(), Polled { cq, task: None });
         }
         Ok(is_complete)
     }

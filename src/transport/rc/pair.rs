@@ -181,7 +181,10 @@ impl<'w> QueuePair<'w> {
     #[cold]
     #[inline(always)]
     fn found_nothing<T>(&self) -> Option<T> {
-        self.worker.state().tick(Polled::NOTHING);
+        let worker = self.worker.state();
+        if worker.is_due() {
+            worker.progress(worker.now(), Polled::NOTHING);
+        }
         None
     }
 

@@ -30,6 +30,7 @@ path = MAIN
 
 [dependencies]
 bluebell = { path = "../sources" }
+getrandom = { version = "0.4", features = ["std", "sys_rng"] }
 socket2 = { version = "0.6", features = ["all"] }
 
 [build-dependencies]

@@ -128,7 +128,7 @@ impl Channel {
     #[inline]
     pub(super) fn credit_taken_in(&self) {
         if self.credit_window.refusal.get().is_some() {
-            self.qp.readiness.mark();
+            self.qp.readiness.announce();
         }
     }
 
@@ -206,7 +206,12 @@ impl Channel {
             return Err(Disconnected::Closed.into());
         }
         if self.inbox.geometry.framing == Framing::Immediate {
+            let announced = self.inbox.announced;
             self.drain_completions()?;
+            if self.inbox.announced > announced {
+                // A sender does not look at records, so the program has yet to hear of them.
+                self.qp.readiness.raise_event();
+            }
         }
         self.collect_credit(end).map_err(|violation| self.reject(violation))?;
         self.outbox.set_limit(self.credit_window.granted + self.outbox.geometry.slots);

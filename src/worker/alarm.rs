@@ -8,14 +8,18 @@ use alloc::rc::Rc;
 use core::cell::Cell;
 use core::ffi::c_int;
 
+/// Sockets run in real time while a stepped simulator's clock stands still, so there this many looks
+/// count as a check interval.
+const STEPPED_LOOKS: u64 = 32;
+
 /// Rings at a deadline, when a watched socket has input, and when a queue pair that it owns has news.
 /// It goes on ringing until it is [silenced](Self::silence).
 pub(crate) struct Alarm {
     bell: Rc<Bell>,
     /// How often it was found silent since it last rang.
     silent_looks: Cell<u64>,
-    /// When the kernel was last asked. Sockets run in real time, whatever the worker's clock does.
-    last_check: Cell<std::time::Instant>,
+    /// When the kernel is next to be asked, however few looks there have been.
+    next_check: Cell<Instant>,
 }
 
 struct Bell {
@@ -59,7 +63,7 @@ impl Alarm {
         readiness.set_owner(Some(entry.clone()));
         let bell = Rc::new(Bell { task: TaskHandle::new(worker), readiness, entry });
         bell.task.bind(&bell);
-        Self { bell, silent_looks: Cell::new(0), last_check: std::time::Instant::now().into() }
+        Self { bell, silent_looks: Cell::new(0), next_check: Cell::default() }
     }
 
     pub fn set(&self, deadline: Option<Instant>) {
@@ -104,15 +108,18 @@ impl Alarm {
     }
 
     /// Makes progress on the worker for a caller that polls the alarm in a loop. The kernel is asked at
-    /// the first look, the second, the fourth and so on, and at least once in each check interval.
+    /// the first look, the fourth, the sixteenth and so on, and at least once in each check interval.
     pub fn look(&self) {
-        let (worker, now) = (self.bell.task.worker(), std::time::Instant::now());
-        let looks = self.silent_looks.get() + 1;
+        let worker = self.bell.task.worker();
+        let (looks, now) = (self.silent_looks.get() + 1, worker.now());
         self.silent_looks.set(looks);
-        if looks.is_power_of_two() || now - self.last_check.get() >= CHECK_INTERVAL {
-            self.last_check.set(now);
+        if looks == 4u64.pow(looks.ilog(4))
+            || now >= self.next_check.get()
+            || (worker.sleep.is_stepped && looks.is_multiple_of(STEPPED_LOOKS))
+        {
+            self.next_check.set(now + CHECK_INTERVAL);
             worker.check_descriptors();
         }
-        worker.progress_with_kernel(worker.now());
+        worker.progress_with_kernel(now);
     }
 }

@@ -12,7 +12,7 @@ use thiserror::Error;
 
 use super::channel::Channel;
 use super::{Mailbox, MailboxError, Records};
-use crate::queue::{Entry, ReadyList, Wakers};
+use crate::queue::{Entry, Readiness, ReadyList, Wakers};
 use crate::worker::{Attempt, Lease, Scope, Source, Status, Waitable, WorkerState, wait_on};
 use crate::{Deadline, Event, Worker};
 
@@ -111,6 +111,8 @@ pub struct FanIn<'w, M> {
     round: usize,
     /// Whether a turn has taken in what a refused send was waiting for.
     has_news_for_sender: Cell<bool>,
+    /// Tells the same to a program that asks only the worker whether it may sleep.
+    room: Readiness,
     /// The upper half of its members' tokens.
     mark: u32,
     _lease: Lease<'w>,
@@ -123,6 +125,8 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
     /// An empty set, for mailboxes of `worker`.
     pub fn new(worker: &'w Worker) -> Self {
         static MADE: AtomicU32 = AtomicU32::new(0);
+        let mark = 1 << 31 | MADE.fetch_add(1, Relaxed);
+        let token = u64::from(mark) << 32 | u64::from(u32::MAX);
         Self {
             worker,
             slots: Vec::new(),
@@ -130,7 +134,8 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
             ready: Rc::default(),
             round: 0,
             has_news_for_sender: Cell::new(false),
-            mark: 1 << 31 | MADE.fetch_add(1, Relaxed),
+            room: Readiness::new(&worker.state().lists, Some(token)),
+            mark,
             _lease: Lease::default(),
         }
     }
@@ -229,7 +234,12 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
     /// [`Worker::wait_any`] has no need of this.
     pub fn can_sleep(&mut self) -> bool {
         self.worker.state().find_messages();
-        !self.has_news_for_sender.take() && self.ready.is_empty()
+        !self.take_news_for_sender() && self.ready.is_empty()
+    }
+
+    fn take_news_for_sender(&self) -> bool {
+        self.room.withdraw_event();
+        self.has_news_for_sender.take()
     }
 
     /// The worker's next event that is not about a member, among those that it has found already.
@@ -245,7 +255,7 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
     pub fn wait_event(&mut self, deadline: impl Into<Deadline>) -> Option<Event> {
         let worker = self.worker.state();
         let mut attempt = || match self.take_event() {
-            None if !self.has_news_for_sender.take() && self.ready.is_empty() => Attempt::Blocked,
+            None if !self.take_news_for_sender() && self.ready.is_empty() => Attempt::Blocked,
             event => Attempt::Done(event),
         };
         if let Attempt::Done(event) = attempt() {
@@ -336,6 +346,8 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
             if channel.take_news_for_sender() {
                 self.has_news_for_sender.set(true);
                 self.worker.state().lists.wake_later(&self.ready.wakers);
+                // Not the member's own event, which its next turn would take back.
+                self.room.raise_event();
             }
             let message = received.map_err(|error| {
                 slot.state = SlotState::Ended;
@@ -464,7 +476,7 @@ impl<'w, M: Member<'w>> Source for FanIn<'w, M> {
             _ => true,
         };
         Status::of(
-            self.ready.keys().any(has_turn) || self.has_news_for_sender.take(),
+            self.ready.keys().any(has_turn) || self.take_news_for_sender(),
             !self.ready.is_empty(),
         )
     }

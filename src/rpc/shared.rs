@@ -57,13 +57,6 @@ enum Room {
     MayHaveCome,
 }
 
-/// Who has just used a session.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum User {
-    Program,
-    Worker,
-}
-
 impl Handle<'_> {
     /// Makes the session one of its worker's tasks.
     pub fn new(session: Session) -> Self {
@@ -169,7 +162,7 @@ impl Shared {
     pub fn with_quietly<T>(&self, action: impl FnOnce(&mut Session) -> T) -> T {
         let mut session = self.borrow();
         let outcome = action(&mut session);
-        self.settle(&mut session, User::Program);
+        self.settle(&mut session);
         outcome
     }
 
@@ -319,10 +312,13 @@ impl Shared {
         session.callee.can_hand_over() || session.wire.failure.is_some() || channel.has_input()
     }
 
-    /// Takes back the connection's event, unless it may be about a call of ours.
+    /// Takes back the connection's event, for its server, unless it may be meant for another.
     #[inline]
     pub fn withdraw_event(&self, session: &Session) {
-        if !session.caller.has_calls() {
+        if !session.caller.has_calls()
+            && !session.callee.gives_receipts
+            && self.room.get() == Room::NotAwaited
+        {
             self.queues.readiness.withdraw_event();
         }
     }
@@ -335,7 +331,7 @@ impl Shared {
     }
 
     #[inline(never)]
-    fn settle(&self, session: &mut Session, user: User) {
+    fn settle(&self, session: &mut Session) {
         session.upkeep();
         session.advance_close();
         if session.wire.channel.take_news_for_sender() {
@@ -351,9 +347,8 @@ impl Shared {
                 self.room.set(Room::MayHaveCome);
             }
             self.queues.readiness.wake_later();
-            if user == User::Worker {
-                self.queues.readiness.raise_event();
-            }
+            // Whoever polled, the news may be for another: a second call, a receipt or the server.
+            self.queues.readiness.raise_event();
         }
         session.wire.needs_upkeep |= self.room.get() == Room::Awaited;
 
@@ -409,7 +404,7 @@ impl Shared {
     fn run_as_worker(&self, action: impl FnOnce(&mut Session)) {
         let mut session = self.borrow();
         action(&mut session);
-        self.settle(&mut session, User::Worker);
+        self.settle(&mut session);
         drop(session);
         self.run_callbacks();
     }

@@ -73,6 +73,7 @@ impl Callee {
         self.reply(wire, index, flags, parts)?;
         let slot = &mut self.slots[index];
         let outcome = Outcome::renew(&mut slot.receipt);
+        self.gives_receipts = true;
         if level != Level::Transmitted {
             slot.state |= State::AWAITS_VERDICT;
             self.verdicts += 1;

@@ -98,6 +98,8 @@ pub(super) struct Callee {
     flushed: usize,
     /// How many replies await a verdict.
     verdicts: usize,
+    /// Whether it has ever given out a receipt.
+    pub gives_receipts: bool,
     service: Service,
     peer_clock: PeerClock,
     /// False once a close passes over new requests, so that a busy peer cannot hold it up. Their
@@ -143,6 +145,7 @@ impl Callee {
             transmitting: VecDeque::with_capacity(count),
             flushed: 0,
             verdicts: 0,
+            gives_receipts: false,
             service: Service::Undecided,
             peer_clock: PeerClock::new(clock, now),
             takes_more: true,

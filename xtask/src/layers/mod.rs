@@ -16,10 +16,11 @@ use crate::workspace;
 /// The library's top-level modules, lowest first. Those of one layer may use each other, but not in
 /// a cycle.
 const LAYERS: &[&[&str]] = &[
-    &["types", "os", "stats"],
+    &["types", "layout", "os", "stats"],
     &["provider"],
     &["device"],
     &["memory"],
+    &["work"],
     &["backend"],
     &["queue"],
     &["worker"],

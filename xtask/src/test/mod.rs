@@ -67,6 +67,7 @@ fn rows() -> Result<Vec<Row>> {
         }),
         Row::new("demo", |bench| crate::demo::test(&bench.artifacts.examples)),
         Row::new("independent simulator", |_| structure::simulator_is_independent()),
+        Row::new("layers", |_| crate::layers::check()),
         Row::new("api", |_| crate::api::check()),
         Row::new("release", release::check),
         Row::new("packages and licences", |_| crate::package::check_contents()),

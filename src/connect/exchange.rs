@@ -3,7 +3,6 @@
 use super::message::{Body, Transcript, abridged, decode_address, encode_address, printable};
 use super::protocol::agreed_terms;
 use super::{Capabilities, ConnectError, ConnectOptions, Connecting, Endpoint, LinkedQueue, Peer};
-use crate::route::random;
 use crate::{QueuePair, Worker};
 use alloc::string::ToString;
 use alloc::vec::Vec;
@@ -236,7 +235,7 @@ fn introduction<'w, E: Endpoint<'w>>(
     options: &ConnectOptions<'w>,
 ) -> Result<Introduction, ConnectError> {
     Ok(Introduction {
-        nonce: random()?,
+        nonce: queue.worker().device().random()?,
         address: encode_address(&queue.address()),
         keepalive_ms: options.keepalive_ms(),
         protocol: E::KIND as u8,

@@ -113,6 +113,13 @@ impl Device {
         &*self.0.provider
     }
 
+    /// Random bytes, which on a stepped simulator follow from its seed.
+    pub(crate) fn random<const N: usize>(&self) -> Result<[u8; N], Error> {
+        let mut bytes = [0; N];
+        self.provider().fill_random(&mut bytes)?;
+        Ok(bytes)
+    }
+
     pub(crate) fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }

@@ -4,7 +4,9 @@
 //! else may share one with registered memory.
 #![allow(unsafe_code)]
 
-use crate::{Error, os};
+use crate::provider::IovaRange;
+use crate::{Device, Error, os};
+use alloc::boxed::Box;
 use core::ptr::{self, NonNull};
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
@@ -47,6 +49,8 @@ impl MemoryOptions {
 #[derive(Debug)]
 pub(super) struct Pages {
     memory: NonNull<[u8]>,
+    /// Held as long as the mapping, so that what keeps its addresses from reuse keeps these too.
+    iovas: Option<Box<dyn IovaRange>>,
     huge: bool,
     near_device: bool,
 }
@@ -77,8 +81,8 @@ impl Pages {
         else {
             return Err(if huge { Error::NoHugePages { bytes: len } } else { os::failed("mmap") });
         };
-        let mut pages =
-            Self { memory: NonNull::slice_from_raw_parts(start.cast(), len), huge, near_device };
+        let memory = NonNull::slice_from_raw_parts(start.cast(), len);
+        let mut pages = Self { memory, iovas: None, huge, near_device };
         if let Some(node) = node.filter(|_| near_device) {
             pages.bind(node as usize)?;
         }
@@ -96,6 +100,15 @@ impl Pages {
 
     pub(super) fn memory(&self) -> NonNull<[u8]> {
         self.memory
+    }
+
+    /// The address that `device` has for these pages in place of their own, if any. It is the same
+    /// each time that they are registered.
+    pub(super) fn iova(&mut self, device: &Device) -> Option<u64> {
+        if self.iovas.is_none() {
+            self.iovas = device.provider().reserve_iovas(self.memory.len());
+        }
+        self.iovas.as_ref().map(|iovas| iovas.start())
     }
 
     /// Whether these pages can stand in for new ones without wasting more than half.

@@ -89,7 +89,7 @@ impl Domain {
     pub unsafe fn borrow(&self, memory: NonNull<[u8]>, access: Access) -> Result<Region, Error> {
         check_aligned(memory)?;
         // SAFETY: the caller's promise covers the registration's.
-        Ok(Region::new(unsafe { Registered::borrowed(self, memory, access, false)? }, false))
+        Ok(Region::new(unsafe { Registered::borrowed(self, memory, access)? }, false))
     }
 }
 

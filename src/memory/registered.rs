@@ -23,6 +23,8 @@ pub(super) struct Registered {
     object: Object,
     backing: Backing,
     pub memory: NonNull<[u8]>,
+    /// The address by which work names the first byte.
+    iova: u64,
     pub local_key: Be32,
     pub remote_key: Be32,
     pub access: Access,
@@ -37,18 +39,19 @@ unsafe impl Sync for Registered {}
 
 impl Registered {
     /// Registers the first `len` bytes of `pages`, which are handed back on failure.
+    #[allow(clippy::result_large_err, reason = "registering costs far more than the copy")]
     pub fn pages(
         domain: &Domain,
-        pages: Pages,
+        mut pages: Pages,
         len: usize,
         access: Access,
         options: MemoryOptions,
     ) -> Result<Self, Rejected<Pages, Error>> {
-        let whole = pages.memory();
+        let (whole, iova) = (pages.memory(), pages.iova(domain.device()));
         let memory = NonNull::slice_from_raw_parts(whole.cast(), len.min(whole.len()));
         // SAFETY: the pages become the backing, which outlives the registration.
         let register =
-            |memory| unsafe { Self::borrowed(domain, memory, access, options.relaxed_ordering) };
+            |memory| unsafe { Self::new(domain, memory, iova, access, options.relaxed_ordering) };
         let registered = match register(memory) {
             // Fork protection cannot hide part of a huge page (libibverbs `memory.c`,
             // `ibv_madvise_range`). The key then covers the padding too, which nothing else uses.
@@ -73,7 +76,7 @@ impl Registered {
         let start = NonNull::new(bytes.as_mut_ptr()).unwrap_or(NonNull::dangling());
         let memory = NonNull::slice_from_raw_parts(start, bytes.len());
         // SAFETY: the vector becomes the backing, which outlives the registration and is not touched.
-        match unsafe { Self::borrowed(domain, memory, access, false) } {
+        match unsafe { Self::borrowed(domain, memory, access) } {
             Ok(registered) => Ok(registered.backed_by(Backing::Adopted(bytes))),
             Err(error) => Err(Rejected { error, payload: bytes }),
         }
@@ -86,18 +89,37 @@ impl Registered {
         domain: &Domain,
         memory: NonNull<[u8]>,
         access: Access,
+    ) -> Result<Self, Error> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { Self::new(domain, memory, None, access, false) }
+    }
+
+    /// Without an `iova`, work names the memory by its own address.
+    ///
+    /// # Safety
+    ///
+    /// As for [`borrowed`](Self::borrowed).
+    unsafe fn new(
+        domain: &Domain,
+        memory: NonNull<[u8]>,
+        iova: Option<u64>,
+        access: Access,
         relaxed: bool,
     ) -> Result<Self, Error> {
         Error::check_range("len", memory.len(), 1..=isize::MAX as usize)?;
         let device = domain.device();
+        // The device writes through this address, whatever work calls it.
+        let address = memory.as_ptr().expose_provenance() as u64;
+        let iova = iova.unwrap_or(address);
         // SAFETY: the caller keeps the memory. Only regions have remote rights, and they expect
         // their bytes to change under them.
         let registration =
-            unsafe { device.provider().register(domain.handle(), memory, access, relaxed)? };
+            unsafe { device.provider().register(domain.handle(), memory, iova, access, relaxed)? };
         Ok(Self {
             object: Object::new(device, registration.handle),
             backing: Backing::Borrowed,
             memory,
+            iova,
             local_key: Be32::new(registration.local_key),
             remote_key: Be32::new(registration.remote_key),
             access,
@@ -115,9 +137,8 @@ impl Registered {
     }
 
     pub fn span(&self) -> Span {
-        // The device is told this address, and writes through it.
-        let address = self.memory.as_ptr().expose_provenance() as u64;
-        Span { address, len: self.memory.len(), key: self.local_key, domain: self.domain.id() }
+        let (address, len) = (self.iova, self.memory.len());
+        Span { address, len, key: self.local_key, domain: self.domain.id() }
     }
 
     pub fn is_adopted(&self) -> bool {

@@ -40,14 +40,12 @@ pub(crate) fn failed(call: &'static str) -> Error {
     Error::Call { call, errno: errno() }
 }
 
-/// Bytes from the operating system's generator.
-pub(crate) fn random<const N: usize>() -> Result<[u8; N], Error> {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).map_err(|error| Error::Call {
+/// Fills `bytes` from the operating system's generator. Use `Device::random`, which can replay.
+pub(crate) fn fill_random(bytes: &mut [u8]) -> Result<(), Error> {
+    getrandom::fill(bytes).map_err(|error| Error::Call {
         call: "getrandom",
         errno: error.raw_os_error().unwrap_or(libc::ENOSYS),
-    })?;
-    Ok(bytes)
+    })
 }
 
 /// The value of an environment variable.

@@ -13,6 +13,7 @@ use alloc::vec::Vec;
 use bluebell_mlx5::{CompletionRing, ReceiveRing, SendRing, SharedReceiveRing};
 use bluebell_sys as sys;
 use core::ffi::c_int;
+use core::fmt::Debug;
 use core::ptr::NonNull;
 
 /// An object that a provider created. What the number means is the provider's business.
@@ -60,6 +61,12 @@ pub(crate) struct Registration {
     pub handle: Handle,
     pub local_key: u32,
     pub remote_key: u32,
+}
+
+/// I/O virtual addresses, by which work names a mapping in place of the mapping's own. They start a
+/// page, and are no other memory's until this is dropped.
+pub(crate) trait IovaRange: Debug + Send + Sync {
+    fn start(&self) -> u64;
 }
 
 /// A queue's data path. Every queue of a device is on the device's path.
@@ -182,7 +189,8 @@ pub(crate) trait Provider: Send + Sync + 'static {
     /// A private doorbell register, or `None` if the device has none, or none left.
     fn create_thread_domain(&self) -> Result<Option<Handle>, Error>;
 
-    /// Registers memory, always with local write access. Its address is also its iova.
+    /// Registers memory, always with local write access. Work names its first byte `iova`, which
+    /// has the same offset in a page.
     ///
     /// # Safety
     ///
@@ -192,6 +200,7 @@ pub(crate) trait Provider: Send + Sync + 'static {
         &self,
         domain: Handle,
         memory: NonNull<[u8]>,
+        iova: u64,
         access: Access,
         relaxed_ordering: bool,
     ) -> Result<Registration, Error>;
@@ -256,6 +265,17 @@ pub(crate) trait Provider: Send + Sync + 'static {
 
     /// The device's own idea of time, which only a stepped simulator has.
     fn clock(&self) -> Option<Box<dyn Clock>> {
+        None
+    }
+
+    /// Fills `bytes` with random ones, which on a stepped simulator follow from its seed.
+    fn fill_random(&self, bytes: &mut [u8]) -> Result<(), Error> {
+        crate::os::fill_random(bytes)
+    }
+
+    /// Addresses for a mapping of `len` bytes in whole pages. Only a stepped simulator has any to
+    /// give, since those that `mmap` chooses differ from run to run.
+    fn reserve_iovas(&self, _len: usize) -> Option<Box<dyn IovaRange>> {
         None
     }
 }

@@ -1,6 +1,7 @@
 //! One software card: opening it, watching it and breaking it.
 
 use super::provider::SimulatedDevice;
+use super::replay::Replay;
 use super::{CardOptions, Objects, Simulator, Syndrome, Traffic, convert, lock};
 use crate::{Device, Error, Gid, GidType, PortState};
 use alloc::boxed::Box;
@@ -17,7 +18,7 @@ pub struct Card {
     pub(super) id: CardId,
     name: String,
     ports: u8,
-    pub(super) stepped: bool,
+    pub(super) replay: Option<Arc<Replay>>,
     pub(super) options: CardOptions,
     /// Its host's.
     pub(super) interfaces: Arc<Interfaces>,
@@ -39,7 +40,7 @@ impl Card {
             name: config.name.clone(),
             ports: config.ports.len() as u8,
             id: simulator.fabric.add_card(config),
-            stepped: simulator.stepped,
+            replay: simulator.replay.clone(),
             options: options.clone(),
             interfaces: interfaces.clone(),
             opened: Arc::default(),

@@ -34,6 +34,7 @@ mod host;
 mod options;
 mod orders;
 mod provider;
+mod replay;
 mod rings;
 
 pub use bluebell_sim::description::DescriptionError;
@@ -51,13 +52,15 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use bluebell_sim::{Config, Errno, Fabric, description};
 use core::time::Duration;
+use replay::Replay;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 /// A network of software cards. Clones share it, and it lasts as long as any of its devices.
 #[derive(Clone, Debug)]
 pub struct Simulator {
     fabric: Fabric,
-    stepped: bool,
+    /// `None` unless it is stepped.
+    replay: Option<Arc<Replay>>,
     defaults: CardOptions,
     cards: Arc<Mutex<Vec<Card>>>,
 }
@@ -86,10 +89,10 @@ impl Simulator {
     }
 
     fn start(config: Config, defaults: CardOptions) -> Self {
-        let stepped = config.stepped;
+        let replay = config.stepped.then(|| Arc::new(Replay::new(config.seed)));
         // Without a thread of its own it still runs whenever a worker relaxes.
         let fabric = Fabric::new(config.clone()).unwrap_or_else(|_| Fabric::without_thread(config));
-        Self { fabric, stepped, defaults, cards: Arc::default() }
+        Self { fabric, replay, defaults, cards: Arc::default() }
     }
 
     /// Plugs in another card, as the builder described it, and opens it.

@@ -20,7 +20,8 @@ impl Default for SimulatorBuilder {
 }
 
 impl SimulatorBuilder {
-    /// Decides every choice that the cards make. The default is 0.
+    /// Decides every choice that the cards make and, if it is [stepped](Self::stepped), the library's
+    /// random numbers. The default is 0.
     pub fn seed(mut self, seed: u64) -> Self {
         self.config.seed = seed;
         self
@@ -28,7 +29,7 @@ impl SimulatorBuilder {
 
     /// Starts no thread. The cards run only in [`Simulator::step`] and its like, and in
     /// [`Worker::relax`](crate::Worker::relax), and time is virtual. Used from one thread, a run
-    /// then replays exactly from its seed.
+    /// then replays from its seed, within the limits that `docs/simulator.md` gives.
     pub fn stepped(mut self) -> Self {
         self.config.stepped = true;
         self

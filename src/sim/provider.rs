@@ -3,11 +3,12 @@
 #![allow(unsafe_code)]
 
 use super::events::Events;
+use super::replay::Replay;
 use super::rings::{self, Rings, address};
 use super::{Card, CardOptions, convert, lock};
 use crate::provider::{
-    AsyncEvent, BlueFlamePolicy, CreatedQueuePair, Description, DirectQueuePair, Handle, Kind,
-    Provider, Queue, QueuePairRequest, Registration, Route,
+    AsyncEvent, BlueFlamePolicy, CreatedQueuePair, Description, DirectQueuePair, Handle, IovaRange,
+    Kind, Provider, Queue, QueuePairRequest, Registration, Route,
 };
 use crate::{Access, Clock, DataPath, Error, GidEntry, Instant, Placement, PortInfo};
 use alloc::boxed::Box;
@@ -35,7 +36,8 @@ pub(super) struct SimulatedDevice {
     arming: Page,
     description: Description,
     options: CardOptions,
-    stepped: bool,
+    /// `None` unless the simulator is stepped.
+    replay: Option<Arc<Replay>>,
     /// Tells the card that this device is still open.
     _alive: Arc<()>,
 }
@@ -108,7 +110,7 @@ impl SimulatedDevice {
                 announces_last_receive: true,
             },
             options: card.options.clone(),
-            stepped: card.stepped,
+            replay: card.replay.clone(),
             _alive: alive,
         })
     }
@@ -203,12 +205,13 @@ impl Provider for SimulatedDevice {
         &self,
         domain: Handle,
         memory: NonNull<[u8]>,
+        iova: u64,
         access: Access,
         relaxed_ordering: bool,
     ) -> Result<Registration, Error> {
         let (address, len) = (address(memory.cast()), memory.len() as u64);
         let access = convert::access(access, relaxed_ordering);
-        let init = sim::MrInit { pd: number(domain), address, len, iova: address, access };
+        let init = sim::MrInit { pd: number(domain), address, len, iova, access };
         let key = self.context.register(&init).map_err(self.pinning("ibv_reg_mr", memory.len()))?;
         Ok(Registration { handle: handle(Kind::Memory, key), local_key: key, remote_key: key })
     }
@@ -403,7 +406,17 @@ impl Provider for SimulatedDevice {
     }
 
     fn clock(&self) -> Option<Box<dyn Clock>> {
-        let fabric = self.stepped.then(|| self.context.fabric().clone())?;
+        let fabric = self.replay.is_some().then(|| self.context.fabric().clone())?;
         Some(Box::new(move || Instant::default() + fabric.now()))
+    }
+
+    fn fill_random(&self, bytes: &mut [u8]) -> Result<(), Error> {
+        let Some(replay) = &self.replay else { return crate::os::fill_random(bytes) };
+        replay.fill_random(bytes);
+        Ok(())
+    }
+
+    fn reserve_iovas(&self, len: usize) -> Option<Box<dyn IovaRange>> {
+        Some(Box::new(self.replay.as_ref()?.reserve_iovas(len)))
     }
 }

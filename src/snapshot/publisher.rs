@@ -31,7 +31,7 @@ impl<T: Layout> Publisher<T> {
     pub fn new(domain: &Domain, value: &T) -> Result<Self, Error> {
         let region =
             domain.region(seal::VALUE + size_of::<T>().next_multiple_of(8), Access::REMOTE_READ)?;
-        let identity = u64::from_ne_bytes(crate::route::random()?);
+        let identity = u64::from_ne_bytes(domain.device().random()?);
         let published = Arc::new(Published { region, domain: domain.clone(), identity });
         let mut publisher =
             Self { options: FeedOptions { published, layout: PhantomData }, version: 0 };

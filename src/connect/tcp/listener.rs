@@ -5,7 +5,6 @@ use super::{resolve, socket_error};
 use crate::connect::message::Transcript;
 use crate::connect::{ConnectError, ConnectOptions, Connecting, Endpoint, Peer, Request};
 use crate::queue::Wakers;
-use crate::route::random;
 use crate::worker::{Alarm, Attempt, Lease, Polled, Source, Status, Waitable, WorkerState};
 use crate::{Deadline, Instant, Worker};
 use alloc::boxed::Box;
@@ -223,7 +222,8 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         let mut stream = Stream::new(socket, peer);
         self.alarm.watch(stream.descriptor())?;
         let mut challenge = Transcript::default();
-        stream.send(&challenge.seal(message::CHALLENGE, &[&random::<NONCE_LEN>()?]))?;
+        let nonce: [u8; NONCE_LEN] = self.worker.device().random()?;
+        stream.send(&challenge.seal(message::CHALLENGE, &[&nonce]))?;
         Ok(Pending { stream, since: self.worker.now(), challenge, connecting: None })
     }
 

@@ -8,7 +8,6 @@ mod select;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use crate::os::random;
 pub use crate::types::{Address, RouteError, Source};
 pub use options::RouteOptions;
 
@@ -36,12 +35,17 @@ pub(crate) struct Local {
 impl Local {
     pub(crate) fn resolve(device: &Device, options: &RouteOptions) -> Result<Self, Error> {
         options.validate()?;
-        let local =
-            Self::new(options.source(device)?, device.info(), &options.or_defaults_of(device))?;
+        let (source, options) = (options.source(device)?, options.or_defaults_of(device));
+        let local = Self::new(source, device.info(), &options, || device.random())?;
         Ok(Self { device: Some(device.clone()), ..local })
     }
 
-    fn new(source: Source, device: &DeviceInfo, options: &RouteOptions) -> Result<Self, Error> {
+    fn new(
+        source: Source,
+        device: &DeviceInfo,
+        options: &RouteOptions,
+        random: impl FnOnce() -> Result<[u8; 4], Error>,
+    ) -> Result<Self, Error> {
         // A random first PSN keeps packets of an earlier connection from being taken for this one's.
         let psn = match options.first_psn {
             Some(psn) => psn,

@@ -50,7 +50,7 @@ fn chosen(options: RouteOptions) -> u8 {
 fn local(source: Source, depth: u8, options: &RouteOptions) -> Local {
     let device =
         DeviceInfo { max_initiator_depth: depth, max_responder_depth: depth, ..Default::default() };
-    Local::new(source, &device, options).unwrap()
+    Local::new(source, &device, options, || Ok(fastrand::u32(..).to_le_bytes())).unwrap()
 }
 
 fn roce(options: &RouteOptions) -> Local {

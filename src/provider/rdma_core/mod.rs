@@ -161,6 +161,7 @@ impl Provider for RdmaCore {
         &self,
         domain: Handle,
         memory: NonNull<[u8]>,
+        iova: u64,
         access: Access,
         relaxed_ordering: bool,
     ) -> Result<Registration, Error> {
@@ -172,9 +173,8 @@ impl Provider for RdmaCore {
             | flag(relaxed_ordering, sys::IBV_ACCESS_RELAXED_ORDERING);
         let (start, len) = (memory.cast::<c_void>().as_ptr(), memory.len());
         // SAFETY: the domain is live, and the caller vouches for the memory.
-        let register = || unsafe {
-            (self.verbs.ibv_reg_mr_iova2)(domain.object(), start, len, start.addr() as u64, flags)
-        };
+        let register =
+            || unsafe { (self.verbs.ibv_reg_mr_iova2)(domain.object(), start, len, iova, flags) };
         let region = pinned("ibv_reg_mr", len, register)?;
         // SAFETY: the region was just created, and nothing else knows it.
         let sys::ibv_mr { lkey, rkey, .. } = unsafe { region.read() };

@@ -46,15 +46,11 @@ impl<'w> Client<'w> {
         let Session { wire, caller, .. } = &mut *borrowed;
         if first.is_empty()
             && !wire.needs_upkeep
+            && !wire.channel.link.ticker.is_due()
             && let Some(index) = caller.try_start(wire, method.label(), body, deadline)
         {
-            let is_due = wire.channel.link.ticker.is_due() || self.session.is_changed_by(deadline);
-            drop(borrowed);
-            let call = Call::new(Hold { session: self.session.clone(), index });
-            if is_due {
-                self.session.catch_up();
-            }
-            return Ok(call);
+            self.session.expect_reply(&borrowed, deadline);
+            return Ok(Call::new(Hold { session: self.session.clone(), index }));
         }
         drop(borrowed);
         self.start((method.label(), [first, body]), deadline).map(Call::new)
@@ -63,10 +59,10 @@ impl<'w> Client<'w> {
     /// The general path of a call or a stream.
     #[cold]
     fn start(&self, request: (u64, Parts<'_>), deadline: Instant) -> Result<Hold<'w>, RpcError> {
-        let index = self.session.send_or_poll(|session| session.start_call(request, deadline))?;
-        let hold = Hold { session: self.session.clone(), index };
+        // First, so that no call is timed out before its caller has seen it start.
         self.session.tick();
-        Ok(hold)
+        let index = self.session.send_or_poll(|session| session.start_call(request, deadline))?;
+        Ok(Hold { session: self.session.clone(), index })
     }
 
     /// Calls and waits: for room to send, and then for the outcome.

@@ -273,20 +273,13 @@ impl Shared {
         self.has_news.take() | (self.traffic.replace(traffic) != traffic)
     }
 
-    /// Whether a call that the fast path has just started, with this deadline, changes what the worker
-    /// has to do: set its timer earlier, or begin to poll for the reply.
+    /// For a call that the fast path has just started: the worker may have to set its timer earlier, or
+    /// begin to poll for the reply.
     #[inline(always)]
-    pub fn is_changed_by(&self, deadline: Instant) -> bool {
-        deadline < self.deadline.get() || self.is_dormant.get()
-    }
-
-    /// What follows a fast path when the call [changes something](Self::is_changed_by), or progress is
-    /// due.
-    #[cold]
-    #[inline(never)]
-    pub fn catch_up(&self) {
-        self.set_timer(&self.borrow());
-        self.tick();
+    pub fn expect_reply(&self, session: &Session, deadline: Instant) {
+        if deadline < self.deadline.get() || self.is_dormant.get() {
+            self.set_timer(session);
+        }
     }
 
     pub fn set_server(&self, membership: Option<Membership>) {
@@ -365,6 +358,7 @@ impl Shared {
         self.set_timer(session);
     }
 
+    #[inline(never)]
     fn set_timer(&self, session: &Session) {
         let deadline = session.caller.earliest_deadline();
         if self.deadline.replace(deadline) != deadline {

@@ -94,7 +94,10 @@ impl Doorbells {
         }
         // SAFETY: the register stays mapped while the device is open. Other threads may ring it
         // too, so it gets a size of zero: single stores, and no BlueFlame.
-        Rc::new(unsafe { Register::new(base, 0, false) })
+        Rc::new(unsafe {
+            // Stores to a register that is not write-combining need no lock (`mlx5.c`, `need_uuar_lock`).
+            if half_bytes == 0 { Register::new(base, 0, false) } else { Register::shared(base) }
+        })
     }
 }
 

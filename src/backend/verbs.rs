@@ -20,10 +20,11 @@ pub(super) fn sge(segment: DataSegment) -> sys::ibv_sge {
     }
 }
 
-/// The `errno` of a failed post. Most providers return it, and some return -1 and set it.
+/// The `errno` of a failed post. Providers return it, but some return -1 and set none
+/// (`mthca/qp.c`), and then the thread's `errno` is an earlier call's.
 #[cold]
 pub(super) fn post_errno(result: i32) -> i32 {
-    if result == -1 { crate::os::errno() } else { result.saturating_abs() }
+    if result == -1 { 0 } else { result.saturating_abs() }
 }
 
 /// Posts a receive of one span, whose completion will carry `index`.

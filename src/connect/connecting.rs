@@ -131,7 +131,7 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
             (Err(error), _) if is_delivered || is_late || health.is_err() => Err(error),
             (Ok(prepared), Some(theirs)) => self.establish(linked, prepared, &theirs).map(Some),
             (preparation, _) => {
-                health.map_err(ConnectError::Path)?;
+                health.map_err(|end| path_error(&linked, end))?;
                 if is_late {
                     let awaited = "the peer's first RDMA write; check each end's GID with \
                                    `bluebell doctor`, and that the peer polls";
@@ -216,6 +216,18 @@ impl<'w, E: Endpoint<'w>> fmt::Debug for Connecting<'w, E> {
         let peer = self.link().map(Link::peer);
         f.debug_struct("Connecting").field("peer", &peer).finish_non_exhaustive()
     }
+}
+
+/// RDMA has failed where the side channel got through, which on a host with several rails is most
+/// often the wrong device's doing.
+fn path_error(linked: &LinkedQueue<'_>, end: Disconnected) -> ConnectError {
+    let blamed = match &end {
+        Disconnected::Failed(failure) if failure.cause() == crate::Cause::RetriesExceeded => {
+            linked.queue.blame(&linked.link.peer().address(), failure)
+        }
+        _ => None,
+    };
+    blamed.map_or(ConnectError::Path(end), ConnectError::SetUp)
 }
 
 fn announce(

@@ -2,7 +2,7 @@
 
 use super::host::Host;
 use super::options::{DeviceOptions, Wanted};
-use super::route::{RouteOptions, Source};
+use super::route::{Address, RouteOptions, Source};
 use super::{Object, Origin};
 use crate::provider::QueuePairRequest;
 use crate::types::Interface;
@@ -191,5 +191,25 @@ impl Device {
             *name != self.info().name && host.open(name, None).is_ok_and(|other| suits(&other))
         });
         names
+    }
+
+    /// The other devices that could reach `peer`, and have the address that routes to its GID or
+    /// else `local_ip`, from which TCP got through. There are none if this device has both.
+    pub(super) fn better_for(&self, peer: &Address, local_ip: Option<IpAddr>) -> Vec<String> {
+        let Some(Origin { host, .. }) = self.0.origin.get() else { return Vec::new() };
+        let on_ethernet = peer.gid_type() != GidType::InfiniBand;
+        let routed = on_ethernet.then(|| host.source_for(peer.gid().ip()).ok()).flatten();
+        let better = routed.into_iter().chain(local_ip).find_map(|address| {
+            let wanted = Wanted { address: Some(address.to_canonical()), ..Wanted::default() };
+            let attachment = Attachment::find(&**host, &wanted).ok()??;
+            let suits = |device: &Device| {
+                let route =
+                    attachment.route_on(device, RouteOptions::new().hinted(None, Some(*peer)));
+                let source = route.ok().and_then(|route| route.source_on(device).ok());
+                source.is_some_and(|source| peer.is_reachable_from(&source.gid))
+            };
+            (!suits(self)).then(|| self.others(suits)).filter(|others| !others.is_empty())
+        });
+        better.unwrap_or_default()
     }
 }

@@ -129,6 +129,21 @@ pub enum RouteError {
         /// The host's other devices that would have worked.
         others: Vec<String>,
     },
+    /// The peer could not be reached, and the way to it leads through another of the host's devices.
+    #[error(
+        "the peer was not reached from {device}, and the way to it is through another device. \
+         Check that the two are on one network{}. The failure was: {cause}",
+        Others(others)
+    )]
+    #[non_exhaustive]
+    WrongDevice {
+        /// The device's name.
+        device: String,
+        /// What went wrong, in words.
+        cause: String,
+        /// The host's other devices that would have worked.
+        others: Vec<String>,
+    },
 }
 
 impl RouteError {
@@ -137,7 +152,8 @@ impl RouteError {
         | Self::NoGid { others, .. }
         | Self::Unreachable { others, .. }
         | Self::NoPartition { others, .. }
-        | Self::OtherSubnet { others, .. }) = self;
+        | Self::OtherSubnet { others, .. }
+        | Self::WrongDevice { others, .. }) = self;
         *others = names;
     }
 }

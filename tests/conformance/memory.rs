@@ -152,7 +152,8 @@ fn memory_options_give_working_memory_or_say_what_is_missing() {
                 completed(&mut queue, 1);
                 assert_eq!(contents(&region), b"hello");
             }
-            Err(Error::NoHugePages { bytes, .. }) => {
+            Err(error @ Error::NoHugePages { bytes, .. }) => {
+                assert!(error.to_string().contains("hugepages-2048kB/nr_hugepages"), "{error}");
                 assert_eq!((options, bytes), (new().huge_pages(true), 2 << 20));
             }
             Err(error) => panic!("{error}"),

@@ -4,7 +4,7 @@
 mod described;
 
 use crate::support::{PATIENCE, assert_works, try_pair};
-use bluebell::connect::{ConnectError, ConnectOptions};
+use bluebell::connect::{ConnectError, ConnectOptions, Connection, Offer, Request};
 use bluebell::route::{Address, RouteError, RouteOptions};
 use bluebell::sim::{Host, Simulator};
 use bluebell::{Device, DeviceOptions, Error, PortState, QueueOptions};
@@ -177,15 +177,40 @@ fn what_no_device_has_is_named_for_each() {
 
 #[test]
 fn errors_name_the_device_that_would_have_worked() {
-    let [near, _] = twins("dual-rail");
+    let [near, far] = twins("dual-rail");
     let open = |host: &Host, name| host.open(&Device::options().name(name)).unwrap();
     let second = std::net::IpAddr::from([10, 2, 0, 11]);
     let no_gid = RouteOptions::new().gid(second).source(&open(&near, "mlx5_0")).unwrap_err();
-    assert!(no_gid.to_string().contains("Or open mlx5_1"), "{no_gid}");
+    let crossed = plainly(&[open(&near, "mlx5_1"), open(&far, "mlx5_0")]).unwrap_err();
+    for error in [no_gid.to_string(), crossed.to_string()] {
+        assert!(error.contains("Or open mlx5_1"), "{error}");
+    }
 
     let [near, far] = twins("cloud");
     let error = plainly(&[open(&near, "mlx5_ib0"), open(&far, "mlx5_an0")]).unwrap_err();
     assert!(error.to_string().contains("Or open mlx5_ib0"), "{error}");
+}
+
+#[test]
+fn lost_packets_are_blamed_on_the_device_only_if_the_route_leads_through_another() {
+    let sim = Simulator::stepped(1);
+    // With both rails on one network, the kernel finds the peer from either.
+    let joined =
+        |number| described::text("dual-rail", number).replace("k = \"rail2", "k = \"rail1");
+    let [near, far] = [11, 12].map(|number| add(&sim, &joined(number)));
+    let worker = |host: &Host, name| host.open(&Device::options().name(name)).unwrap().worker();
+    let options = ConnectOptions::new().timeout(PATIENCE);
+    for (name, is_blamed) in [("mlx5_0", false), ("mlx5_1", true)] {
+        let (ours, theirs) = (worker(&near, "mlx5_0").unwrap(), worker(&far, name).unwrap());
+        let offer = Offer::<Connection>::new(&ours, &options, &()).unwrap();
+        let request = Request::parse(offer.blob(), &options).unwrap();
+        let (_responder, reply) = request.accept::<Connection>(&theirs, &());
+        near.cards()[0].set_link_cut(1, true).unwrap();
+        let error = offer.finish(&reply).unwrap().wait().unwrap_err();
+        near.cards()[0].set_link_cut(1, false).unwrap();
+        assert_eq!(error.to_string().contains("Or open mlx5_1"), is_blamed, "{error}");
+        assert_eq!(matches!(error, ConnectError::Path(_)), !is_blamed, "{error}");
+    }
 }
 
 #[test]

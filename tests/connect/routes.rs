@@ -124,13 +124,16 @@ mod rxe {
         }
     }
 
-    /// Its interface has no address yet.
-    fn spare() -> Spare {
-        shell(
-            "ip link add spare0 type veth peer name spare1
-             ip link set spare0 up; ip link set spare1 up
-             rdma link add spare type rxe netdev spare0",
-        );
+    /// Makes it, after these `ip` commands on its interface. One process runs them all, since each
+    /// is slow to start in a guest.
+    fn spare(commands: &str) -> Spare {
+        shell(&format!(
+            "echo 'link add spare0 type veth peer name spare1
+                   link set spare0 up
+                   link set spare1 up
+                   {commands}' | ip -batch -
+             rdma link add spare type rxe netdev spare0"
+        ));
         Spare
     }
 
@@ -144,7 +147,7 @@ mod rxe {
     #[test]
     #[ignore = "needs the rxe rig"]
     fn a_device_is_found_by_the_kernels_addresses_interfaces_and_routes() {
-        let _spare = spare();
+        let _spare = spare("");
         let chosen = |options: DeviceOptions| {
             let device = options.open().unwrap();
             let source = RouteOptions::new().source(&device).unwrap();
@@ -168,8 +171,7 @@ mod rxe {
     #[test]
     #[ignore = "needs the rxe rig"]
     fn another_namespaces_gid_comes_after_ours() {
-        let _spare = spare();
-        shell("ip address add 192.0.2.1/24 dev spare0");
+        let _spare = spare("address add 192.0.2.1/24 dev spare0");
         let ours = table_with("192.0.2.1");
         assert!(ours.iter().all(|entry| !entry.foreign), "{ours:?}");
         // From a namespace of its own, a thread sees the same table and none of its interfaces.
@@ -197,11 +199,10 @@ mod rxe {
             *mut ibv_qp_init_attr,
         ) -> c_int;
 
-        let _spare = spare();
-        shell(
-            "ip address add 192.0.2.1/24 dev spare0
-             ip neighbour add 192.0.2.2 lladdr 02:00:00:00:00:02 dev spare0
-             ip route add 192.0.2.2 dev spare0 hoplimit 33",
+        let _spare = spare(
+            "address add 192.0.2.1/24 dev spare0
+             neighbour add 192.0.2.2 lladdr 02:00:00:00:00:02 dev spare0
+             route add 192.0.2.2 dev spare0 hoplimit 33",
         );
         table_with("192.0.2.1");
         let worker = Device::options().name("spare").open().unwrap().worker().unwrap();
@@ -221,7 +222,7 @@ mod rxe {
     #[test]
     #[ignore = "needs the rxe rig"]
     fn the_kernels_table_is_searched_past_holes_and_again_after_an_address_moves() {
-        let _spare = spare();
+        let _spare = spare("");
         let device = Device::options().name("spare").open().unwrap();
         let worker = device.worker().unwrap();
         let index_of = |address| {

@@ -147,7 +147,7 @@ mod rdma_core {
 
     #[test]
     #[ignore = "needs rdma-core"]
-    fn a_removed_device_ends_its_work_and_frees_its_memory() {
+    fn a_removed_device_ends_its_work_lets_waits_sleep_and_frees_its_memory() {
         const NETWORK: &str = "BLUEBELL_TEST_NETWORK";
         for (path, number) in [(DataPath::Direct, 11), (DataPath::Verbs, 12)] {
             let network = env::var(NETWORK).unwrap_or_else(|_| network("removal"));
@@ -189,6 +189,10 @@ mod rdma_core {
 
                 drop((near, far, queue, peer));
                 assert!(!std::iter::from_fn(|| worker.poll()).take(1000).any(|it| failed(&it)));
+                assert!(
+                    worker.arm().unwrap() && !is_readable(worker.descriptor()),
+                    "a wait would spin"
+                );
 
                 assert!(is_mapped(address));
                 drop((region, pool, domain, worker));
@@ -196,5 +200,12 @@ mod rdma_core {
                 assert_eq!(descriptors(), before);
             });
         }
+    }
+
+    #[allow(unsafe_code)]
+    fn is_readable(descriptor: i32) -> bool {
+        let mut polled = libc::pollfd { fd: descriptor, events: libc::POLLIN, revents: 0 };
+        // SAFETY: the pointer is to one live entry.
+        unsafe { libc::poll(&mut polled, 1, 0) != 0 }
     }
 }

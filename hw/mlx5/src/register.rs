@@ -5,6 +5,7 @@ use crate::wqe::UNIT_BYTES;
 use crate::{Be64, barrier};
 use core::cell::Cell;
 use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, Ordering};
 use volatile::VolatilePtr;
 use volatile::access::WriteOnly;
 
@@ -19,7 +20,12 @@ pub struct Register {
     toggle: usize,
     base: NonNull<Be64>,
     half_bytes: usize,
+    /// Held around each doorbell, if other threads ring this register too.
+    lock: Option<&'static AtomicBool>,
 }
+
+/// The locks of shared registers. A register's address picks one, so all its users agree.
+static LOCKS: [AtomicBool; 61] = [const { AtomicBool::new(false) }; _];
 
 impl Register {
     /// Takes over a register, from `bf.reg` and `bf.size` of `mlx5dv_qp`. With a size of zero it
@@ -38,7 +44,38 @@ impl Register {
             toggle: first.addr() ^ second.addr(),
             base: base.cast(),
             half_bytes,
+            lock: None,
         }
+    }
+
+    /// A write-combining register that several threads ring. It takes plain doorbells only, each
+    /// stored and flushed under a spin lock. rdma-core forbids two CPUs to write the same
+    /// write-combining bytes at once (`udma_barrier.h`, `mmio_wc_spinlock`), and UCX locks even its
+    /// 8-byte doorbell there (`UCT_IB_MLX5_MMIO_MODE_DB_LOCK`).
+    ///
+    /// # Safety
+    ///
+    /// As for [`new`](Self::new) with a size of zero.
+    #[doc(hidden)]
+    pub unsafe fn shared(base: NonNull<u8>) -> Self {
+        let lock = LOCKS.get(base.addr().get() % LOCKS.len());
+        // SAFETY: the caller's promise is the same.
+        Self { lock, ..unsafe { Self::new(base, 0, false) } }
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.lock.is_some()
+    }
+
+    /// Runs `ring`, which must not panic, with the register to itself.
+    #[inline(always)]
+    pub(crate) fn exclusively(&self, ring: impl FnOnce()) {
+        while self.lock.is_some_and(|lock| lock.swap(true, Ordering::Acquire)) {
+            core::hint::spin_loop();
+        }
+        ring();
+        self.lock.inspect(|lock| lock.store(false, Ordering::Release));
     }
 
     /// The register's address.
@@ -122,5 +159,36 @@ pub(crate) unsafe fn copy_block(register: *mut Be64, block: *const Be64, known: 
                 if let Some(&word) = known.get(index) { word } else { block.add(index).read() };
             store(register.add(index), word);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use super::*;
+    use core::sync::atomic::AtomicU64;
+
+    #[test]
+    fn threads_that_share_a_register_ring_it_one_at_a_time() {
+        let (word, ringing) = (AtomicU64::new(0), AtomicBool::new(false));
+        let overlaps = AtomicU64::new(0);
+        let ring_often = || {
+            // SAFETY: the word is aligned and writable, and outlives the register.
+            let register = unsafe { Register::shared(NonNull::from(&word).cast()) };
+            for _ in 0..20 {
+                register.exclusively(|| {
+                    overlaps
+                        .fetch_add(ringing.swap(true, Ordering::SeqCst).into(), Ordering::SeqCst);
+                    std::thread::sleep(core::time::Duration::from_micros(200));
+                    ringing.store(false, Ordering::SeqCst);
+                });
+            }
+        };
+        std::thread::scope(|scope| {
+            scope.spawn(ring_often);
+            ring_often();
+        });
+        assert_eq!(overlaps.into_inner(), 0);
     }
 }

@@ -154,15 +154,6 @@ impl<'ring> Place<'ring> {
         WqeBuilder { wqe, header: *header }
     }
 
-    /// The steps that both kinds of doorbell start with (`qp.c`, `post_send_db`). The device may
-    /// execute a WQE as soon as the record covers it.
-    #[inline(always)]
-    fn publish(&self, end: u64) {
-        barrier::before_device_reads();
-        self.ring.record.store(Be32::new(end as u32 & 0xffff));
-        barrier::flush_writes();
-    }
-
     /// As [`Wqe::ring_plain`], for a caller that knows where the WQE ends.
     ///
     /// # Safety
@@ -173,11 +164,37 @@ impl<'ring> Place<'ring> {
     pub unsafe fn ring_plain(&self, end: u64, register: &Register) {
         // SAFETY: `first` is a block of the ring.
         let word = unsafe { self.first.cast::<Be64>().read() };
+        if register.is_shared() {
+            self.ring.ring_word_under_lock(end, word, register);
+        } else {
+            self.ring.ring_word(end, word, register);
+        }
+    }
+}
+
+impl SendRing {
+    /// The steps that both kinds of doorbell start with (`qp.c`, `post_send_db`). The device may
+    /// execute a WQE as soon as the record covers it.
+    #[inline(always)]
+    fn publish(&self, end: u64) {
+        barrier::before_device_reads();
+        self.record.store(Be32::new(end as u32 & 0xffff));
+        barrier::flush_writes();
+    }
+
+    #[inline(always)]
+    fn ring_word(&self, end: u64, word: Be64, register: &Register) {
         self.publish(end);
         let half = register.half();
         // SAFETY: either half of a `Register` takes at least 8 bytes.
         unsafe { register::store(half, word) };
         register.finish();
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ring_word_under_lock(&self, end: u64, word: Be64, register: &Register) {
+        register.exclusively(|| self.ring_word(end, word, register));
     }
 }
 
@@ -376,7 +393,7 @@ impl<const WRAPS: bool> Wqe<'_, WRAPS> {
         let known: [Be64; 6] = core::array::from_fn(|index| unsafe {
             self.place.first.cast::<Be64>().add(index).read()
         });
-        self.place.publish(self.end());
+        self.place.ring.publish(self.end());
         let half = register.half();
         // SAFETY: the WQE fits, so its whole blocks fit in the half; `unit` stays inside the ring.
         unsafe {

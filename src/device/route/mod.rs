@@ -14,7 +14,9 @@ pub use options::RouteOptions;
 use crate::provider::{GlobalRoute, Route};
 use crate::types::{DEFAULT_PKEY, MAX_NUMBER, partition_of};
 use crate::{Device, DeviceInfo, Error, Gid, GidType};
+use alloc::string::ToString;
 use alloc::vec::Vec;
+use core::fmt;
 use partition::Table;
 
 /// This end of a route, settled when its queue pair is created.
@@ -127,6 +129,23 @@ impl Local {
         };
         error.name_others(self.device.iter().flat_map(|device| device.others(reaches)).collect());
         error
+    }
+
+    /// Puts a failure to reach `peer` down to the choice of device, if another would have done better.
+    pub(crate) fn blame(&self, peer: &Address, cause: &dyn fmt::Display) -> Option<Error> {
+        let device = self.device.as_ref()?;
+        let others = device.better_for(peer, self.options.hints.local_ip);
+        let (device, cause) = (device.info().name.clone(), cause.to_string());
+        (!others.is_empty()).then(|| RouteError::WrongDevice { device, cause, others }.into())
+    }
+
+    /// Adds to an error of connecting to `peer`. On RoCE the kernel looks the next hop up in that step.
+    pub(crate) fn explain(&self, peer: &Address, error: Error) -> Error {
+        let is_unresolved = matches!(
+            error,
+            Error::Call { errno: libc::ETIMEDOUT | libc::ENETUNREACH | libc::EHOSTUNREACH, .. }
+        );
+        is_unresolved.then(|| self.blame(peer, &error)).flatten().unwrap_or(error)
     }
 
     pub(crate) fn route_to(&self, peer: &Address) -> Result<Route, Error> {

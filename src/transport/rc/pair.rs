@@ -92,7 +92,14 @@ impl<'w> QueuePair<'w> {
 
     /// Connects to the queue pair at `peer`, which has to connect to this one before work reaches it.
     pub fn connect(&mut self, peer: &Address) -> Result<(), Error> {
-        self.qp.connect(&self.local.route_to(peer)?)
+        self.qp
+            .connect(&self.local.route_to(peer)?)
+            .map_err(|error| self.local.explain(peer, error))
+    }
+
+    /// Puts a failure to reach `peer` down to the choice of device, if another would have done better.
+    pub(crate) fn blame(&self, peer: &Address, cause: &Failure) -> Option<Error> {
+        self.local.blame(peer, cause)
     }
 
     /// Posts one operation and rings the doorbell, by BlueFlame if it fits.

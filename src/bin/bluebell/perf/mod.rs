@@ -70,7 +70,7 @@ pub struct Args {
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "This end")]
 struct EndArgs {
-    /// The RDMA device [default: the best]
+    /// The RDMA device [default: the one that BLUEBELL_DEVICE chooses, or else the best]
     #[arg(short, long, value_name = "NAME")]
     device: Option<String>,
     /// The data path [default: the fastest that the device has]

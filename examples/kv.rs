@@ -30,7 +30,6 @@ const GET: Method<u64, [u8]> = Method::new(1);
 const SCAN: StreamMethod<Range, (u64, [u8])> = StreamMethod::new(2);
 
 const NOT_FOUND: u32 = 1;
-const ACCEPT_INTERVAL: Duration = Duration::from_millis(10);
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 fn main() -> Result<()> {
@@ -110,10 +109,8 @@ fn serve<'w>(worker: &'w Worker, mut listener: Listener<'w, Connection<'w>>) -> 
         if let Some(connection) = listener.try_accept()? {
             server.add(connection);
         }
-        if server.can_sleep() {
-            worker.wait(worker.now() + ACCEPT_INTERVAL);
-        } else {
-            worker.relax();
+        if !server.clients().is_empty() {
+            worker.wait_any(&[&listener, &server], TIMEOUT);
         }
     }
     println!("served {} requests", server.stats().requests);

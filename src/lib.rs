@@ -42,7 +42,8 @@
 //! 2. Memory is a [`Region`], which peers may reach and which is never a slice, or a [`Buffer`],
 //!    which is a slice and moves into the queue while work uses it.
 //! 3. A [`Worker`] is one thread's share of the device. Its [`QueuePair`]s post the operations in
-//!    [`op`], along a [`route`]. [`bulk`] splits transfers of any size.
+//!    [`op`], along a [`route`]. [`bulk`] splits transfers of any size. A poll or a wait on any of a
+//!    worker's endpoints advances them all, and [`Worker::wait_any`] waits for several at once.
 //! 4. [`connect`] sets connections up, keeps them alive and closes them.
 //! 5. A [`mailbox`] carries whole messages, and a [`snapshot`] the latest value, of a type declared
 //!    with [`layout!`].

@@ -45,8 +45,15 @@ pub(super) struct Shared {
 /// A connection's place in a server.
 pub(super) struct Membership {
     pub entry: Entry,
-    /// Whether anything has happened on any of the server's connections.
-    pub has_news: Rc<Cell<bool>>,
+    pub news: Rc<ServerNews>,
+}
+
+/// What has happened on a server's connections since the program last asked.
+#[derive(Default)]
+pub(super) struct ServerNews {
+    pub any: Cell<bool>,
+    /// Whether an item or a call that was answered "full" is worth trying again.
+    pub room: Cell<bool>,
 }
 
 /// What became of a call that was answered "full".
@@ -335,9 +342,13 @@ impl Shared {
         let (server, worker) = (self.server.borrow(), self.worker());
         if mem::take(&mut session.wire.has_news) {
             self.has_news.set(true);
-            server.iter().for_each(|server| server.has_news.set(true));
+            server.iter().for_each(|server| server.news.any.set(true));
             if self.room.get() == Room::Awaited {
                 self.room.set(Room::MayHaveCome);
+                if let Some(server) = &*server {
+                    server.news.room.set(true);
+                    worker.lists.wake_later(&server.entry.list.wakers);
+                }
             }
             self.queues.readiness.wake_later();
             // Whoever polled, the news may be for another: a second call, a receipt or the server.

@@ -16,12 +16,13 @@ use core::task::{Context, Poll};
 /// | `Mailbox`, `Records`, `FanIn` | `try_recv`, or once, a send that was answered `Full` |
 /// | `connect::Connection` | `try_recv` or `poll_send` |
 /// | `Subscriber` | `try_read` |
-/// | `Server` | `try_request` |
+/// | `Server` | `try_request`, or once, a stream's item that was answered `Full` |
 /// | `Client` | `next_finished`, or once, a call that was answered `Full`; or it has ended |
 /// | `Call`, `Stream`, `Receipt` | `try_take`, `try_next` or `outcome` |
 /// | [`Worker`] | [`poll`](Worker::poll) |
 ///
 /// Readiness is a state: it lasts until that call has found nothing, however often it is waited for.
+/// Room after `Full` is the exception, and is told once.
 #[expect(private_bounds, reason = "it seals the trait, and keeps generic code from the internals")]
 pub trait Waitable: Source {}
 

@@ -23,13 +23,17 @@ struct Run {
 
 /// Runs `test` after bursts of every length up to 64, and requires the far end to stay connected.
 fn after_every_burst(test: impl Fn(&Run) -> bool) {
+    after_bursts(&Vec::from_iter(1..=64), test);
+}
+
+fn after_bursts(bursts: &[u64], test: impl Fn(&Run) -> bool) {
     for pause in [TIMEOUT / 10, TIMEOUT / 2] {
         let is_dropped = |&burst: &u64| {
             let sim = Simulator::stepped(burst);
             let [near, far] = workers(&sim);
             !test(&Run { sim, near, far, burst, pause })
         };
-        let dropped: Vec<_> = (1..=64).filter(is_dropped).collect();
+        let dropped: Vec<_> = bursts.iter().copied().filter(is_dropped).collect();
         assert!(dropped.is_empty(), "driven every {pause:?}, after bursts of {dropped:?}");
     }
 }
@@ -108,5 +112,21 @@ fn working_slowly_through_a_backlog_keeps_a_mailbox_alive() {
         (0..run.burst / 2).for_each(|number| assert_eq!(near.try_recv(), Ok(Some(number))));
         run.idle(|| _ = near.try_recv());
         far.status().is_ok()
+    });
+}
+
+/// The clock is read least often after a long burst, and a send that succeeds has no other cause to.
+#[test]
+fn slow_sends_after_a_long_burst_keep_this_and_a_hastier_connection_alive() {
+    after_bursts(&[255, 256, 257, 600, 1000, 1100], |run| {
+        let (_hasty, mut its_peer) = run.pair::<Mailbox<u64>>();
+        let (mut near, mut far) = crate::support::mailboxes(&run.near, &run.far);
+        for number in 0..run.burst {
+            near.try_send(&number).unwrap();
+            run.sim.settle();
+            assert_eq!(far.try_recv(), Ok(Some(number)));
+        }
+        run.idle(|| near.try_send(&0).unwrap());
+        its_peer.status().is_ok() && far.status().is_ok()
     });
 }

@@ -1,9 +1,11 @@
 //! Several endpoints on one worker: nothing is stranded, cost follows what is ready, and waits sleep.
 
+mod any;
 #[cfg(target_arch = "x86_64")]
 mod cost;
 mod hooks;
 mod keepalives;
+mod many;
 mod mixture;
 mod replay;
 mod sharing;

@@ -9,7 +9,7 @@ use crate::Deadline;
 use crate::queue::{Entry, ReadyList, WaiterId, Wakers};
 use crate::rpc::Client;
 use crate::rpc::session::Session;
-use crate::rpc::shared::{Membership, Shared};
+use crate::rpc::shared::{Membership, ServerNews, Shared};
 use crate::worker::{Attempt, Polled, Scope, Status, WorkerState, wait_on};
 
 /// The most requests between two looks for connections that have become ready.
@@ -31,7 +31,7 @@ pub(super) struct Connections<'w> {
     round: Cell<usize>,
     /// The key at which the search for farewells goes on.
     swept: usize,
-    has_news: Rc<Cell<bool>>,
+    news: Rc<ServerNews>,
     /// Those that its connections are on, each once. Most often there is one.
     workers: Rc<[Rc<WorkerState>]>,
 }
@@ -95,9 +95,9 @@ impl<'w> Connections<'w> {
         self.by_key[key as usize] = Some(peer.clone());
         self.clients.push(peer.clone());
         self.ready.mark(key);
-        self.has_news.set(true);
+        self.news.any.set(true);
         let entry = Entry { list: Rc::clone(&self.ready), key };
-        peer.session.set_server(Some(Membership { entry, has_news: Rc::clone(&self.has_news) }));
+        peer.session.set_server(Some(Membership { entry, news: Rc::clone(&self.news) }));
     }
 
     #[cold]
@@ -239,9 +239,14 @@ impl<'w> Connections<'w> {
         Status::of(self.ready.keys().any(|key| self.has_work(key)), self.any_ready())
     }
 
+    /// Whether a send that was answered "full" is worth trying again. It says so once.
+    pub fn take_news_of_room(&self) -> bool {
+        self.news.room.take()
+    }
+
     pub fn can_sleep(&self) -> bool {
         self.workers.iter().for_each(|worker| worker.find_messages());
-        !self.has_news.take() && self.status() == Status::Blocked
+        !self.news.any.take() && self.status() == Status::Blocked
     }
 
     /// Has a task woken when a turn may find something.

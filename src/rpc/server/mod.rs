@@ -189,7 +189,7 @@ impl Waitable for Server<'_> {}
 
 impl Source for Server<'_> {
     fn status(&self) -> Status {
-        self.connections.status()
+        if self.connections.take_news_of_room() { Status::Ready } else { self.connections.status() }
     }
 
     fn wakers(&self) -> &Wakers {

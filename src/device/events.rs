@@ -19,18 +19,18 @@ const LOOKS: usize = 100_000;
 /// Where a device's events go.
 #[derive(Default)]
 pub(super) struct Subscribers {
-    inboxes: Vec<Weak<Inbox>>,
+    subscriptions: Vec<Weak<Subscription>>,
     /// The queue pairs that have ended their last shared receive, until they are closed.
     drained: HashSet<u32>,
 }
 
 /// The events that one worker has yet to see.
-pub(crate) struct Inbox {
+pub(crate) struct Subscription {
     events: spin::Mutex<VecDeque<AsyncEvent>>,
     bell: Bell,
 }
 
-impl Inbox {
+impl Subscription {
     /// Readable while there are events.
     pub(crate) fn descriptor(&self) -> c_int {
         self.bell.raw()
@@ -54,25 +54,29 @@ impl Inbox {
 }
 
 impl Device {
-    pub(crate) fn subscribe(&self) -> Result<Arc<Inbox>, Error> {
-        let inbox = Arc::new(Inbox { events: Default::default(), bell: Bell::new()? });
+    pub(crate) fn subscribe(&self) -> Result<Arc<Subscription>, Error> {
+        let subscription =
+            Arc::new(Subscription { events: Default::default(), bell: Bell::new()? });
         // What happened before is not news to this worker.
         self.broadcast_events();
-        let inboxes = &mut self.0.subscribers.lock().inboxes;
-        inboxes.retain(|inbox| inbox.strong_count() > 0);
-        inboxes.push(Arc::downgrade(&inbox));
-        Ok(inbox)
+        let subscriptions = &mut self.0.subscribers.lock().subscriptions;
+        subscriptions.retain(|subscription| subscription.strong_count() > 0);
+        subscriptions.push(Arc::downgrade(&subscription));
+        Ok(subscription)
     }
 
-    /// Copies the events that wait into every inbox. Whichever worker notices them first does this.
+    /// Copies the events that wait into every subscription. Whichever worker notices them first does this.
     pub(crate) fn broadcast_events(&self) {
         // Held throughout, so that every worker sees the events in the device's order.
-        let Subscribers { inboxes, drained } = &mut *self.0.subscribers.lock();
+        let Subscribers { subscriptions, drained } = &mut *self.0.subscribers.lock();
         for event in core::iter::from_fn(|| self.provider().next_event()).take(CAPACITY) {
             if let AsyncEvent::LastReceive { qpn } = event {
                 drained.insert(qpn);
             } else {
-                inboxes.iter().filter_map(Weak::upgrade).for_each(|inbox| inbox.deliver(event));
+                subscriptions
+                    .iter()
+                    .filter_map(Weak::upgrade)
+                    .for_each(|subscription| subscription.deliver(event));
             }
         }
     }

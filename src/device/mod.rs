@@ -7,7 +7,7 @@ mod object;
 mod options;
 pub mod route;
 
-pub(crate) use events::Inbox;
+pub(crate) use events::Subscription;
 #[cfg(feature = "sim")]
 pub(crate) use host::Host;
 pub(crate) use object::Object;

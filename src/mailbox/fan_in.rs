@@ -490,7 +490,7 @@ impl<'w, M: Member<'w>> Source for FanIn<'w, M> {
     }
 }
 
-impl<M: fmt::Debug> fmt::Debug for FanIn<'_, M> {
+impl<'w, M: fmt::Debug> fmt::Debug for FanIn<'w, M> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FanIn").field("slots", &self.slots).finish_non_exhaustive()
     }

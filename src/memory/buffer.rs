@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::Span;
-use super::pool::Shelf;
+use super::pool::PoolMemory;
 use crate::PostError;
 use alloc::vec::Vec;
 use bluebell_mlx5::wqe::DataSegment;
@@ -28,7 +28,7 @@ pub(super) struct Header {
     pub capacity: usize,
     /// The send queue position of the work that holds it.
     pub position: u64,
-    pub shelf: *const Shelf,
+    pub memory: *const PoolMemory,
 }
 
 impl Header {
@@ -45,7 +45,7 @@ impl Header {
 /// touch it. Dropping it returns it to its [`Pool`](crate::Pool).
 pub struct Buffer(NonNull<Header>);
 
-// SAFETY: a buffer has its header and bytes to itself, and goes back to its shelf atomically.
+// SAFETY: a buffer has its header and bytes to itself, and goes back to its pool atomically.
 unsafe impl Send for Buffer {}
 // SAFETY: a shared reference only reads.
 unsafe impl Sync for Buffer {}
@@ -53,7 +53,7 @@ unsafe impl Sync for Buffer {}
 impl Buffer {
     /// # Safety
     ///
-    /// The caller has the header and its bytes to itself, and gives up one count of its shelf.
+    /// The caller has the header and its bytes to itself, and gives up one count of its `PoolMemory`.
     #[inline(always)]
     pub(super) unsafe fn from_header(header: NonNull<Header>) -> Self {
         Self(header)
@@ -66,7 +66,7 @@ impl Buffer {
 
     #[inline(always)]
     fn header(&self) -> &Header {
-        // SAFETY: the buffer keeps the shelf, and so the header, alive, and has the header to itself.
+        // SAFETY: the buffer keeps the `PoolMemory`, and so the header, alive, and has the header to itself.
         unsafe { self.0.as_ref() }
     }
 
@@ -92,16 +92,16 @@ impl Buffer {
     /// is, cut to that length; a pool's buffer is copied.
     pub fn into_vec(self) -> Vec<u8> {
         let len = self.len();
-        // SAFETY: the buffer holds a count of its shelf.
-        if !unsafe { Shelf::is_adopted(self.header().shelf) } {
+        // SAFETY: the buffer holds a count of its `PoolMemory`.
+        if !unsafe { PoolMemory::is_adopted(self.header().memory) } {
             return self.to_vec();
         }
-        let (shelf, data) = (self.header().shelf, self.header().data);
+        let (memory, data) = (self.header().memory, self.header().data);
         self.into_header();
-        // SAFETY: the buffer's count passes to the shelf. If that cannot free the bytes it leaks them,
+        // SAFETY: the buffer's count passes on. If that cannot free the bytes it leaks them,
         // and they are still this buffer's alone.
         let mut bytes = unsafe {
-            Shelf::into_adopted(shelf)
+            PoolMemory::into_adopted(memory)
                 .unwrap_or_else(|| core::slice::from_raw_parts(data.as_ptr(), len).to_vec())
         };
         bytes.truncate(len);
@@ -146,8 +146,8 @@ impl DerefMut for Buffer {
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: the buffer gives up its header and its count of the shelf.
-        unsafe { Shelf::put_back(self.0) };
+        // SAFETY: the buffer gives up its header and its count of the `PoolMemory`.
+        unsafe { PoolMemory::put_back(self.0) };
     }
 }
 

@@ -19,7 +19,7 @@ use core::sync::atomic::{AtomicPtr, Ordering};
 const BUFFER_ALIGN: usize = 64;
 
 /// The memory and headers of a pool. The pool and each buffer that is out hold one count of it.
-pub(super) struct Shelf {
+pub(super) struct PoolMemory {
     registered: Registered,
     headers: Box<[UnsafeCell<Header>]>,
     /// A stack of dropped buffers. The pool takes it whole, so a node is never popped under a pusher.
@@ -27,21 +27,21 @@ pub(super) struct Shelf {
 }
 
 // SAFETY: each header is reached only by its one holder: the pool, a buffer or the stack.
-unsafe impl Send for Shelf {}
+unsafe impl Send for PoolMemory {}
 // SAFETY: as above.
-unsafe impl Sync for Shelf {}
+unsafe impl Sync for PoolMemory {}
 
-impl Shelf {
+impl PoolMemory {
     /// # Safety
     ///
-    /// The caller gives up the header, and the count of its shelf that came with it.
+    /// The caller gives up the header, and the count of its `PoolMemory` that came with it.
     pub unsafe fn put_back(header: NonNull<Header>) {
         let header = header.as_ptr();
-        // SAFETY: the count keeps the shelf alive to the end of this call, and the header is the
+        // SAFETY: the count keeps the `PoolMemory` alive to the end of this call, and the header is the
         // caller's until the exchange succeeds.
         unsafe {
-            let shelf = Arc::from_raw((*header).shelf);
-            let _ = shelf.returned.fetch_update(Ordering::Release, Ordering::Relaxed, |top| {
+            let memory = Arc::from_raw((*header).memory);
+            let _ = memory.returned.fetch_update(Ordering::Release, Ordering::Relaxed, |top| {
                 (*header).next = NonNull::new(top);
                 Some(header)
             });
@@ -50,20 +50,20 @@ impl Shelf {
 
     /// # Safety
     ///
-    /// The caller holds a count of the shelf.
-    pub unsafe fn is_adopted(shelf: *const Self) -> bool {
+    /// The caller holds a count of the `PoolMemory`.
+    pub unsafe fn is_adopted(memory: *const Self) -> bool {
         // SAFETY: the count keeps it alive.
-        unsafe { (*shelf).registered.is_adopted() }
+        unsafe { (*memory).registered.is_adopted() }
     }
 
     /// The adopted vector, or `None` if it had to be leaked.
     ///
     /// # Safety
     ///
-    /// The shelf is an adopted one, and the caller gives up its only count.
-    pub unsafe fn into_adopted(shelf: *const Self) -> Option<Vec<u8>> {
+    /// The memory was adopted, and the caller gives up its only count.
+    pub unsafe fn into_adopted(memory: *const Self) -> Option<Vec<u8>> {
         // SAFETY: the pointer is from `Arc::into_raw`, and the caller gives up the count.
-        match Arc::into_inner(unsafe { Arc::from_raw(shelf) })?.registered.deregister() {
+        match Arc::into_inner(unsafe { Arc::from_raw(memory) })?.registered.deregister() {
             Backing::Adopted(bytes) => Some(bytes),
             _ => None,
         }
@@ -76,7 +76,7 @@ impl Shelf {
 /// or allocates, but each is an atomic operation or two; the cheapest buffer to post is the one
 /// that the last completion handed back.
 pub struct Pool {
-    shelf: Arc<Shelf>,
+    memory: Arc<PoolMemory>,
     free: Link,
 }
 
@@ -130,23 +130,23 @@ impl Pool {
             capacity: size,
             next: None,
             position: 0,
-            shelf: ptr::null(),
+            memory: ptr::null(),
         };
         let headers = (0..count).map(header).map(UnsafeCell::new).collect();
-        let shelf = Arc::new(Shelf { registered, headers, returned: AtomicPtr::default() });
-        let free = shelf.headers.iter().rev().fold(None, |next, header| {
-            // SAFETY: nothing else has the shelf yet.
+        let memory = Arc::new(PoolMemory { registered, headers, returned: AtomicPtr::default() });
+        let free = memory.headers.iter().rev().fold(None, |next, header| {
+            // SAFETY: nothing else has the memory yet.
             unsafe { (*header.get()).next = next };
             NonNull::new(header.get())
         });
-        Self { shelf, free }
+        Self { memory, free }
     }
 
     /// A buffer at its full length, or `None` if all are out. It holds what it held last.
     #[inline]
     pub fn take(&mut self) -> Option<Buffer> {
         let header = self.free.or_else(|| {
-            NonNull::new(self.shelf.returned.swap(ptr::null_mut(), Ordering::Acquire))
+            NonNull::new(self.memory.returned.swap(ptr::null_mut(), Ordering::Acquire))
         })?;
         // SAFETY: the header is on a list that the pool has to itself, and is taken off it here.
         unsafe {
@@ -160,11 +160,11 @@ impl Pool {
     /// The header is this pool's, and nothing else will use it.
     #[inline]
     unsafe fn lend(&self, mut header: NonNull<Header>) -> Buffer {
-        // SAFETY: the caller has the header to itself, and the buffer gets a count of the shelf.
+        // SAFETY: the caller has the header to itself, and the buffer gets a count of the `PoolMemory`.
         unsafe {
             let fields = header.as_mut();
             fields.set_len(fields.capacity);
-            fields.shelf = Arc::into_raw(Arc::clone(&self.shelf));
+            fields.memory = Arc::into_raw(Arc::clone(&self.memory));
             Buffer::from_header(header)
         }
     }
@@ -172,6 +172,6 @@ impl Pool {
 
 impl fmt::Debug for Pool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pool").field("count", &self.shelf.headers.len()).finish_non_exhaustive()
+        f.debug_struct("Pool").field("count", &self.memory.headers.len()).finish_non_exhaustive()
     }
 }

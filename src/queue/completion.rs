@@ -158,7 +158,7 @@ impl Drop for Reservation {
 
 /// The completion queues of one side that the worker made by itself.
 #[derive(Default)]
-pub(super) struct Pool {
+pub(super) struct CqPool {
     exclusive: Cell<usize>,
     shared: RefCell<Vec<Weak<Cq>>>,
 }

@@ -1,6 +1,6 @@
 //! Handing each CQE to the queue pair that it names.
 
-use super::completion::Pool;
+use super::completion::CqPool;
 use super::{ReadyLists, WorkQueues};
 use crate::backend::{CqRing, Cqe, Doorbells, Side};
 use crate::device::Object;
@@ -22,7 +22,7 @@ pub(crate) struct Dispatcher {
     queue_pairs: RefCell<HashMap<u32, Rc<WorkQueues>>>,
     /// By [`Side`].
     rings: [RefCell<Vec<Rc<CqRing>>>; 2],
-    pools: [Pool; 2],
+    pools: [CqPool; 2],
     /// Whether any CQE from now on makes the channel readable.
     is_armed: Cell<bool>,
     channel: Rc<Object>,
@@ -56,7 +56,7 @@ impl Dispatcher {
         self.channel_descriptor
     }
 
-    pub(super) fn pool(&self, side: Side) -> &Pool {
+    pub(super) fn pool(&self, side: Side) -> &CqPool {
         &self.pools[side as usize]
     }
 

@@ -1,7 +1,7 @@
 //! The one descriptor that a worker sleeps on, and the news that comes through it.
 
 use super::{Event, WorkerState};
-use crate::device::Inbox;
+use crate::device::Subscription;
 use crate::os::descriptor::{Countdown, Epoll};
 use crate::provider::AsyncEvent;
 use crate::queue::Dispatcher;
@@ -23,7 +23,7 @@ pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 pub(super) struct Sleep {
     pub epoll: Epoll,
     countdown: Countdown,
-    inbox: Arc<Inbox>,
+    subscription: Arc<Subscription>,
     /// A stepped simulator does nothing while its only thread sleeps.
     pub is_stepped: bool,
     pub spin: Cell<Duration>,
@@ -35,15 +35,16 @@ pub(super) struct Sleep {
 impl Sleep {
     pub fn new(dispatcher: &Dispatcher) -> Result<Self, Error> {
         let device = dispatcher.device();
-        let (epoll, countdown, inbox) = (Epoll::new()?, Countdown::new()?, device.subscribe()?);
+        let (epoll, countdown, subscription) =
+            (Epoll::new()?, Countdown::new()?, device.subscribe()?);
         epoll.add(dispatcher.channel_descriptor(), CHANNEL)?;
         epoll.add(device.provider().event_descriptor(), DEVICE)?;
-        epoll.add(inbox.descriptor(), DEVICE)?;
+        epoll.add(subscription.descriptor(), DEVICE)?;
         epoll.add(countdown.raw(), COUNTDOWN)?;
         Ok(Self {
             epoll,
             countdown,
-            inbox,
+            subscription,
             is_stepped: device.provider().clock().is_some(),
             spin: Duration::from_micros(50).into(),
             check_interval: Some(CHECK_INTERVAL).into(),
@@ -92,7 +93,11 @@ impl WorkerState {
                 CHANNEL => self.dispatcher.take_events(),
                 DEVICE => {
                     self.device().broadcast_events();
-                    self.sleep.inbox.take().into_iter().for_each(|event| self.take_in(event));
+                    self.sleep
+                        .subscription
+                        .take()
+                        .into_iter()
+                        .for_each(|event| self.take_in(event));
                 }
                 COUNTDOWN => {}
                 task => self.lists.due.mark(task as u32),

@@ -258,10 +258,3 @@ impl<'w> Connections<'w> {
         }
     }
 }
-
-impl Drop for Connections<'_> {
-    /// A connection that outlives its server refuses calls, instead of leaving them to time out.
-    fn drop(&mut self) {
-        self.clients.iter().for_each(|peer| peer.session.set_server(None));
-    }
-}

@@ -185,6 +185,13 @@ impl<'w> Server<'w> {
     }
 }
 
+impl Drop for Server<'_> {
+    /// A connection that outlives its server refuses calls, instead of leaving them to time out.
+    fn drop(&mut self) {
+        self.clients().iter().for_each(|peer| peer.session.set_server(None));
+    }
+}
+
 impl Waitable for Server<'_> {}
 
 impl Source for Server<'_> {

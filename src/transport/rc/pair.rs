@@ -7,7 +7,7 @@ use crate::route::{Address, Local};
 use crate::stats::{self, Source as _};
 use crate::work::op::{Kind, Outbound, Work};
 use crate::work::{Completion, QueueLimits, QueueStats, Received, Source, Target, Ticket};
-use crate::worker::{Lease, Polled};
+use crate::worker::Polled;
 use crate::{Domain, Error, Failure, Placement, PostError, Rejected, RemoteSpan, Worker};
 use alloc::rc::Rc;
 use alloc::sync::Arc;
@@ -62,7 +62,13 @@ pub struct QueuePair<'w> {
     qp: Qp,
     local: Local,
     worker: &'w Worker,
-    _lease: Lease<'w>,
+}
+
+// Without this the worker's borrow would end at the last use. The worker could then go to another
+// thread, while this one still had counts of its `Rc`s to give up.
+impl Drop for QueuePair<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {}
 }
 
 impl Worker {
@@ -79,7 +85,6 @@ impl Worker {
             qp: setup::create(self, domain, options, local.port())?,
             local,
             worker: self,
-            _lease: Lease::default(),
         })
     }
 }

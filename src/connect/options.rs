@@ -27,7 +27,7 @@ pub struct ConnectOptions<'w> {
     pub(super) timeout: Duration,
     keepalive: Option<Duration>,
     pub(super) token: Option<u64>,
-    pub(super) max_pending: usize,
+    pub(super) max_pending: Option<usize>,
     pub(super) capabilities: Capabilities,
 }
 
@@ -42,7 +42,7 @@ impl Default for ConnectOptions<'_> {
             timeout: Duration::from_secs(10),
             keepalive: Some(Duration::from_secs(10)),
             token: None,
-            max_pending: 64,
+            max_pending: None,
             capabilities: Capabilities::OFFERED,
         }
     }
@@ -96,10 +96,13 @@ impl<'w> ConnectOptions<'w> {
         Self { token: Some(token), ..self }
     }
 
-    /// How many handshakes a listener runs at once; 64 by default. Further callers wait, and take
-    /// the place of one that has been silent for a second.
+    /// How many callers a listener deals with at once. Further callers wait, and take the place of one
+    /// that has been silent for a second.
+    ///
+    /// By default it sets up 64 at once, and awaits the offers of up to 1,024, or of as many as a
+    /// quarter of the process's descriptors allow.
     pub fn max_pending(self, max_pending: usize) -> Self {
-        Self { max_pending, ..self }
+        Self { max_pending: Some(max_pending), ..self }
     }
 
     pub(super) fn validate(&self) -> Result<(), Error> {
@@ -114,7 +117,7 @@ impl<'w> ConnectOptions<'w> {
             });
         }
         Error::check_range("the greeting's length", self.greeting.len(), 0..=MAX_TEXT)?;
-        Error::check_range("max_pending", self.max_pending, 1..=1 << 16)
+        Error::check_range("max_pending", self.max_pending.unwrap_or(1), 1..=1 << 16)
     }
 
     /// Zero means none.

@@ -158,3 +158,12 @@ fn timespec(duration: Duration) -> libc::timespec {
     let seconds = duration.as_secs().min(i32::MAX as u64);
     libc::timespec { tv_sec: seconds as _, tv_nsec: duration.subsec_nanos() as _ }
 }
+
+/// How many descriptors the process may have open.
+#[cfg(feature = "std")]
+pub(crate) fn limit() -> u64 {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the pointer is to a live `rlimit64`.
+    unsafe { libc::getrlimit64(libc::RLIMIT_NOFILE, &mut limit) };
+    limit.rlim_cur
+}

@@ -5,7 +5,7 @@ use bluebell::connect::{
     ConnectError, ConnectOptions, Connection, Dialer, Endpoint, Listener, MAX_BLOB,
 };
 use bluebell::sim::Simulator;
-use bluebell::{Event, Instant, Worker};
+use bluebell::{Event, Instant, QueueOptions, Worker};
 use bluebell_layouts::Layout;
 use bluebell_layouts::handshake::{Header, MAGIC, message};
 use std::cell::RefCell;
@@ -144,6 +144,38 @@ fn pending_callers_are_limited_and_silent_ones_make_way() {
     site.visit(&mut listener, &options).unwrap();
     assert!(input(&mut waiting).is_some());
     assert_eq!(site.failures.borrow().len(), 2, "one made way for each newcomer");
+}
+
+#[test]
+fn idle_callers_keep_nobody_out() {
+    let site = Site::new();
+    let options = ConnectOptions::new();
+    let mut listener = site.listen(&options);
+    // Few enough for the usual limit of 1,024 descriptors, since both of their ends are here.
+    let _idle = [(); 200].map(|()| TcpStream::connect(listener.local_addr()).unwrap());
+    // The clock stands still, so nobody has to make way.
+    site.visit(&mut listener, &options).unwrap();
+    assert_eq!(*site.failures.borrow(), []);
+}
+
+#[test]
+fn offers_beyond_those_that_are_set_up_at_once_wait_their_turn() {
+    const CALLERS: usize = 80;
+    let site = Site::new();
+    let options = ConnectOptions::new().queue(QueueOptions::new().send_depth(8).receive_depth(8));
+    let mut listener = site.listen(&options);
+    let dial = |_| Dialer::start(&site.worker, listener.local_addr(), &options, &()).ok();
+    let mut dialers: Vec<Option<Dialer<Connection>>> = (0..CALLERS).map(dial).collect();
+    let (mut clients, mut served) = (Vec::new(), Vec::new());
+    wait(&site.worker, || {
+        served.extend(listener.try_accept().unwrap());
+        for slot in &mut dialers {
+            let client = slot.as_mut().and_then(|dialer| dialer.poll().unwrap());
+            clients.extend(client.inspect(|_| *slot = None));
+        }
+        (clients.len() + served.len() == 2 * CALLERS).then_some(())
+    });
+    assert_eq!(*site.failures.borrow(), []);
 }
 
 #[test]

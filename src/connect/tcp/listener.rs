@@ -1,9 +1,11 @@
 //! The responder's side of handshakes over TCP.
 
+use super::callers::{Caller, Callers};
 use super::stream::Stream;
 use super::{resolve, socket_error};
 use crate::connect::message::Transcript;
 use crate::connect::{ConnectError, ConnectOptions, Connecting, Endpoint, Peer, Request};
+use crate::os::descriptor;
 use crate::queue::Wakers;
 use crate::worker::{Alarm, Attempt, Lease, Polled, Source, Status, Waitable, WorkerState};
 use crate::{Deadline, Instant, Worker};
@@ -21,6 +23,16 @@ use std::os::fd::AsRawFd;
 
 /// How long a caller may hold a place in silence while others wait for one.
 const SILENCE_WHEN_FULL: Duration = Duration::from_secs(1);
+
+/// How many connections are set up at once, unless the options say.
+const HANDSHAKES: usize = 64;
+
+/// The most places for callers, unless the options say. A full backlog of idle ones then clears in
+/// 4 s, well within a dialer's default timeout.
+const PLACES: u64 = 1024;
+
+/// How soon a listener that lacked descriptors or memory tries again.
+const SHORTAGE_RETRY: Duration = Duration::from_millis(250);
 
 /// The callers that may wait in the kernel for a place. Linux caps it at `net.core.somaxconn`.
 const BACKLOG: i32 = 4096;
@@ -41,20 +53,32 @@ pub struct Listener<'w, E: Endpoint<'w>> {
     options: ConnectOptions<'w>,
     endpoint_options: E::Options,
     alarm: Alarm,
-    /// The oldest first.
-    pending: VecDeque<Pending<'w, E>>,
+    callers: Callers,
+    handshakes: VecDeque<Handshake<'w, E>>,
+    /// The most `callers` and `handshakes` together.
+    places: usize,
     admit: Box<Admit<'w>>,
     on_failure: Box<OnFailure<'w>>,
     last_failure: Option<ConnectError>,
     _lease: Lease<'w>,
 }
 
-struct Pending<'w, E: Endpoint<'w>> {
+/// A caller whose offer has been accepted.
+struct Handshake<'w, E: Endpoint<'w>> {
     stream: Stream,
     since: Instant,
-    challenge: Transcript,
-    /// `None` until the peer's offer has been accepted.
-    connecting: Option<Connecting<'w, E>>,
+    connecting: Connecting<'w, E>,
+}
+
+impl<'w, E: Endpoint<'w>> Handshake<'w, E> {
+    fn advance(&mut self) -> Result<Option<E>, ConnectError> {
+        // Read first: a peer that gives up writes its reason over RDMA, and then hangs up.
+        let input = self.stream.receive();
+        match self.connecting.advance()? {
+            None if input?.is_some() => Err(ConnectError::malformed("a second offer came")),
+            outcome => Ok(outcome),
+        }
+    }
 }
 
 impl<'w, E: Endpoint<'w>> Listener<'w, E> {
@@ -83,6 +107,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             others.into_iter().fold(bind(first), |bound, next| bound.or_else(|_| bind(next)))?;
         let alarm = Alarm::new(worker.state(), options.token);
         alarm.watch(socket.as_raw_fd())?;
+        let affordable = (descriptor::limit() / 4).min(PLACES) as usize;
         Ok(Self {
             worker,
             socket,
@@ -90,7 +115,9 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             options: options.clone(),
             endpoint_options: endpoint_options.clone(),
             alarm,
-            pending: VecDeque::new(),
+            callers: Callers::default(),
+            handshakes: VecDeque::new(),
+            places: options.max_pending.unwrap_or(affordable.max(HANDSHAKES)),
             admit: Box::new(|_| Ok(())),
             on_failure: Box::new(|_, _| ()),
             last_failure: None,
@@ -105,7 +132,8 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         Self { admit: Box::new(admit), ..self }
     }
 
-    /// Reports each handshake that fails or is refused.
+    /// Reports each handshake that fails or is refused. A lack of descriptors or memory that keeps
+    /// callers waiting is reported too, with the listener's own address.
     #[must_use]
     pub fn on_failure(self, report: impl FnMut(SocketAddr, &ConnectError) + 'w) -> Self {
         Self { on_failure: Box::new(report), ..self }
@@ -140,119 +168,97 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
     }
 
     fn has_work(&self) -> bool {
-        let can_go_on = |connecting: &Connecting<'w, E>| connecting.status() == Status::Ready;
-        self.alarm.is_ringing() || self.pending.iter().flat_map(|it| &it.connecting).any(can_go_on)
+        let can_go_on = |it: &Handshake<'w, E>| it.connecting.status() == Status::Ready;
+        self.alarm.is_ringing() || self.handshakes.iter().any(can_go_on)
     }
 
     /// Takes every handshake as far as it can go without waiting, and gives one that is done.
     ///
-    /// While nobody calls, it asks the kernel ever less often, down to once in 10 ms. An error is the
-    /// listening socket's own, such as a lack of descriptors, and may pass.
+    /// While nobody calls, it asks the kernel ever less often, down to once in 10 ms. An error means
+    /// that the listening socket itself is broken. A lack of descriptors is none: callers wait until
+    /// it has passed.
     pub fn try_accept(&mut self) -> Result<Option<E>, ConnectError> {
         self.alarm.look();
         if !self.has_work() {
             return Ok(None);
         }
-        let (worker, mut endpoint) = (self.worker.state(), None);
-        let now = worker.now();
+        let now = self.worker.now();
         // Its sockets will not signal again, so it rings on unless they have all had their turn.
         let snooze = self.alarm.snooze();
-        for _ in 0..self.pending.len() {
-            if endpoint.is_none() {
-                // Each offer costs milliseconds in the kernel, and many can come at once.
-                worker.progress(worker.now(), Polled::NOTHING);
-            }
-            let Some(mut pending) = self.pending.pop_front() else { break };
-            match endpoint.is_none().then(|| self.advance(&mut pending, now)) {
-                None | Some(Ok(None)) => self.pending.push_back(pending),
-                Some(Ok(done)) => endpoint = done,
-                Some(Err(error)) => self.report(pending.stream.peer(), error),
-            }
+        if let Some(endpoint) = self.advance_handshakes() {
+            return Ok(Some(endpoint));
         }
-        if endpoint.is_some() {
-            return Ok(endpoint);
-        }
+        self.take_offers(now);
         let next_call = self.answer_calls(now);
         snooze.cancel();
         let retry = next_call.clone().unwrap_or(Some(now + SILENCE_WHEN_FULL));
-        let expiry = self.pending.front().map(|oldest| oldest.since + self.options.timeout);
+        let begun = self.handshakes.iter().map(|it| it.since).chain(self.callers.oldest(|_| true));
+        let expiry = begun.min().map(|oldest| oldest + self.options.timeout);
         self.alarm.set(retry.into_iter().chain(expiry).min());
         next_call.map(|_| None)
     }
 
-    /// Challenges callers while there is room, and says when to look again if some may be left.
-    fn answer_calls(&mut self, now: Instant) -> Result<Option<Instant>, ConnectError> {
-        // Bounded, so that a flood of calls cannot keep the worker from its connections.
-        for _ in 0..self.options.max_pending {
-            let mut evicted = None;
-            if self.pending.len() >= self.options.max_pending {
-                let silent = self.pending.iter().position(|pending| pending.connecting.is_none());
-                let Some(index) = silent else { return Ok(None) };
-                let limit = self.pending[index].since + SILENCE_WHEN_FULL;
-                if now < limit {
-                    return Ok(Some(limit));
+    /// Each step can cost milliseconds in the kernel, and many can be due at once.
+    fn keep_worker_going(&self) {
+        self.worker.state().progress(self.worker.now(), Polled::NOTHING);
+    }
+
+    fn max_handshakes(&self) -> usize {
+        self.options.max_pending.unwrap_or(HANDSHAKES)
+    }
+
+    fn advance_handshakes(&mut self) -> Option<E> {
+        for _ in 0..self.handshakes.len() {
+            self.keep_worker_going();
+            let mut handshake = self.handshakes.pop_front()?;
+            match handshake.advance() {
+                Ok(None) => self.handshakes.push_back(handshake),
+                Ok(done) => return done,
+                Err(error) => self.report(handshake.stream.peer(), error),
+            }
+        }
+        None
+    }
+
+    /// Reads offers while there is room to set them up, and gives up on callers that are out of time.
+    fn take_offers(&mut self, now: Instant) {
+        self.callers.look_for_input();
+        let timeout = self.options.timeout;
+        for _ in 0..self.callers.len() {
+            self.keep_worker_going();
+            let has_room = self.handshakes.len() < self.max_handshakes();
+            let is_due = |it: &Caller| (has_room && it.has_input) || now >= it.since + timeout;
+            let Some(mut caller) = self.callers.take(is_due) else { return };
+            let request = match if has_room { caller.stream.receive() } else { Ok(None) } {
+                Ok(None) if now < caller.since + timeout => {
+                    self.callers.insert(Caller { has_input: false, ..caller });
+                    continue;
                 }
-                evicted = Some(index);
-            }
-            let (socket, peer) = match self.socket.accept() {
-                Ok(call) => call,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
-                Err(error) if is_the_callers_fault(&error) => continue,
-                Err(error) => return Err(socket_error("accept", &error)),
+                Ok(None) => {
+                    let awaited = if has_room { "the peer's offer" } else { "other handshakes" };
+                    Err(ConnectError::TimedOut { awaited, after: timeout })
+                }
+                Ok(Some(offer)) => {
+                    Request::over(caller.stream.carrier(caller.challenge), &offer, &self.options)
+                }
+                Err(error) => Err(error),
             };
-            if let Some(silent) = evicted.and_then(|index| self.pending.remove(index)) {
-                let awaited = "the peer's offer, with other callers waiting";
-                let error = ConnectError::TimedOut { awaited, after: SILENCE_WHEN_FULL };
-                self.report(silent.stream.peer(), error);
-            }
-            match self.challenge(socket, peer) {
-                Ok(pending) => self.pending.push_back(pending),
-                Err(error) => self.report(peer, error),
+            let (mut stream, since) = (caller.stream, caller.since);
+            match self.answer_offer(request, &mut stream) {
+                Ok(connecting) => {
+                    let connecting = connecting.by(since + timeout).owned_by(self.alarm.entry());
+                    self.handshakes.push_back(Handshake { stream, since, connecting });
+                }
+                Err(error) => self.report(stream.peer(), error),
             }
         }
-        Ok(Some(now))
     }
 
-    fn challenge(
-        &self,
-        socket: TcpStream,
-        peer: SocketAddr,
-    ) -> Result<Pending<'w, E>, ConnectError> {
-        socket.set_nonblocking(true).map_err(|error| socket_error("fcntl", &error))?;
-        let mut stream = Stream::new(socket, peer);
-        self.alarm.watch(stream.descriptor())?;
-        let mut challenge = Transcript::default();
-        let nonce: [u8; NONCE_LEN] = self.worker.device().random()?;
-        stream.send(&challenge.seal(message::CHALLENGE, &[&nonce]))?;
-        Ok(Pending { stream, since: self.worker.now(), challenge, connecting: None })
-    }
-
-    fn advance(
+    fn answer_offer(
         &mut self,
-        pending: &mut Pending<'w, E>,
-        now: Instant,
-    ) -> Result<Option<E>, ConnectError> {
-        let Pending { stream, since, challenge, connecting } = pending;
-        let deadline = *since + self.options.timeout;
-        if let Some(connecting) = connecting {
-            // Read first: a peer that gives up writes its reason over RDMA, and then hangs up.
-            let input = stream.receive();
-            return match connecting.advance()? {
-                None if input?.is_some() => Err(ConnectError::malformed("a second offer came")),
-                outcome => Ok(outcome),
-            };
-        }
-        let request = match stream.receive() {
-            Ok(None) if now < deadline => return Ok(None),
-            Ok(None) => Err(ConnectError::TimedOut {
-                awaited: "the peer's offer",
-                after: self.options.timeout,
-            }),
-            Ok(Some(offer)) => {
-                Request::over(stream.carrier(challenge.clone()), &offer, &self.options)
-            }
-            Err(error) => Err(error),
-        };
+        request: Result<Request<'w>, ConnectError>,
+        stream: &mut Stream,
+    ) -> Result<Connecting<'w, E>, ConnectError> {
         let (outcome, reply) = match request {
             Err(error) => (Err(error.clone()), error.reply()),
             Ok(request) => match (self.admit)(request.peer()) {
@@ -263,8 +269,68 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             },
         };
         let sent = stream.send(&reply);
-        *connecting = Some(outcome?.by(deadline).owned_by(self.alarm.entry()));
-        sent.map(|()| None)
+        outcome.and_then(|connecting| sent.map(|()| connecting))
+    }
+
+    /// Challenges callers while there is room, and says when to look again if some may be left.
+    fn answer_calls(&mut self, now: Instant) -> Result<Option<Instant>, ConnectError> {
+        let is_silent = |caller: &Caller| !caller.has_input;
+        // Bounded, so that a flood of calls cannot keep the worker from its connections.
+        for _ in 0..self.max_handshakes() {
+            let is_full = self.callers.len() + self.handshakes.len() >= self.places;
+            if is_full {
+                let vacancy = self.callers.oldest(is_silent).map(|it| it + SILENCE_WHEN_FULL);
+                if vacancy.is_none_or(|vacancy| now < vacancy) {
+                    return Ok(vacancy);
+                }
+            }
+            let (socket, peer) = match self.socket.accept() {
+                Ok(call) => call,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
+                Err(error) => match error.raw_os_error() {
+                    Some(libc::EBADF | libc::EINVAL) => return Err(socket_error("accept", &error)),
+                    Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => {
+                        if self.evict(now) {
+                            continue;
+                        }
+                        self.report(self.address, socket_error("accept", &error));
+                        return Ok(Some(now + SHORTAGE_RETRY));
+                    }
+                    // Linux hands on a new socket's network errors (accept(2), "Error handling").
+                    _ => continue,
+                },
+            };
+            if is_full {
+                self.evict(now);
+            }
+            match self.challenge(socket, peer) {
+                Ok(caller) => self.callers.insert(caller),
+                Err(error) => self.report(peer, error),
+            }
+        }
+        Ok(Some(now))
+    }
+
+    /// Hangs up on a caller that has been silent for too long, if there is one.
+    fn evict(&mut self, now: Instant) -> bool {
+        let is_idle = |it: &Caller| !it.has_input && now >= it.since + SILENCE_WHEN_FULL;
+        let Some(idle) = self.callers.take(is_idle) else { return false };
+        let awaited = "the peer's offer, with other callers waiting";
+        self.report(
+            idle.stream.peer(),
+            ConnectError::TimedOut { awaited, after: SILENCE_WHEN_FULL },
+        );
+        true
+    }
+
+    fn challenge(&self, socket: TcpStream, peer: SocketAddr) -> Result<Caller, ConnectError> {
+        socket.set_nonblocking(true).map_err(|error| socket_error("fcntl", &error))?;
+        let mut stream = Stream::new(socket, peer);
+        self.alarm.watch(stream.descriptor())?;
+        let mut challenge = Transcript::default();
+        let nonce: [u8; NONCE_LEN] = self.worker.device().random()?;
+        stream.send(&challenge.seal(message::CHALLENGE, &[&nonce]))?;
+        Ok(Caller { stream, since: self.worker.now(), challenge, has_input: false })
     }
 
     fn report(&mut self, peer: SocketAddr, error: ConnectError) {
@@ -293,7 +359,7 @@ impl<'w, E: Endpoint<'w>> fmt::Debug for Listener<'w, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Listener")
             .field("address", &self.address)
-            .field("pending", &self.pending.len())
+            .field("pending", &(self.callers.len() + self.handshakes.len()))
             .finish_non_exhaustive()
     }
 }
@@ -310,10 +376,4 @@ fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
     socket.listen(BACKLOG)?;
     let socket = TcpListener::from(socket);
     socket.local_addr().map(|address| (socket, address))
-}
-
-/// Linux hands a new socket's network errors to `accept` (accept(2), "Error handling").
-fn is_the_callers_fault(error: &io::Error) -> bool {
-    use libc::{EBADF, EINVAL, EMFILE, ENFILE, ENOBUFS, ENOMEM};
-    !matches!(error.raw_os_error(), Some(EMFILE | ENFILE | ENOBUFS | ENOMEM | EBADF | EINVAL))
 }

@@ -1,5 +1,6 @@
 //! The handshake's blobs, carried by TCP. The socket is closed once the connection is up.
 
+mod callers;
 mod dialer;
 mod listener;
 mod stream;

@@ -93,7 +93,7 @@ fn value(key: u64, len: u64) -> Vec<u8> {
 fn serve<'w>(worker: &'w Worker, mut listener: Listener<'w, Connection<'w>>) -> Result<()> {
     println!("listening on {}", listener.local_addr());
     let mut server = Server::new();
-    server.serve(GET).serve(SCAN).serve_up_to(PUT, 64 << 20);
+    server.serve(GET).serve(SCAN).serve_up_to(PUT, 64 << 20).discard_stale_requests(true);
     server.add(listener.accept(TIMEOUT)?);
 
     let mut store = Store::default();

@@ -5,6 +5,7 @@ use bluebell_layouts::rpc::{Limits, RpcKeys, RpcTerms};
 use super::RpcOptions;
 use super::options::settle;
 use super::session::Session;
+use super::transfer::Slab;
 use crate::QueueOptions;
 use crate::connect::{ConnectError, Endpoint, Kind, Link, LinkedQueue, Protocol};
 use crate::mailbox::{Prepared, Records};
@@ -30,7 +31,7 @@ impl<'w> Protocol<'w> for Connection<'w> {
     type Settings = RpcOptions;
     type Terms = RpcTerms;
     type Keys = RpcKeys;
-    type Prepared = (Prepared, RpcOptions, Limits);
+    type Prepared = (Prepared, RpcOptions, Limits, [Slab; 2]);
 
     fn terms(options: &RpcOptions) -> Result<RpcTerms, ConnectError> {
         Ok(RpcTerms { limits: options.limits()?, mailbox: Records::terms(&options.mailbox())? })
@@ -58,18 +59,19 @@ impl<'w> Protocol<'w> for Connection<'w> {
             ));
         }
         let limits = settle(&options.limits()?, &theirs.limits)?;
+        let slabs = [Slab::new(&limits)?, Slab::new(&limits)?];
         let (prepared, mailbox) = Records::prepare(link, &options.mailbox(), &theirs.mailbox)?;
         let keys = RpcKeys { clock: link.worker().now().as_nanos(), mailbox };
-        Ok(((prepared, options.clone(), limits), keys))
+        Ok(((prepared, options.clone(), limits, slabs), keys))
     }
 
     fn establish(
         linked: LinkedQueue<'w>,
-        (prepared, options, limits): Self::Prepared,
+        (prepared, options, limits, slabs): Self::Prepared,
         theirs: &RpcKeys,
     ) -> Result<Self, ConnectError> {
         let channel = Records::establish(linked, prepared, &theirs.mailbox)?.into_channel();
-        let session = Session::new(channel, options, limits, theirs.clock);
+        let session = Session::new(channel, options, limits, slabs, theirs.clock);
         Ok(Self { session, _lease: Lease::default() })
     }
 

@@ -17,7 +17,7 @@ use bluebell_layouts::rpc::{Header, Label, Limits, kind};
 use super::callee::{Admitted, Callee, Payload};
 use super::caller::Caller;
 use super::payload::Parts;
-use super::transfer::{Pulls, Target};
+use super::transfer::{Pulls, Slab, Target};
 use super::wire::{HEADER, Wire};
 use super::{AnyMethod, RpcError, RpcOptions, Violation};
 use crate::Instant;
@@ -56,10 +56,16 @@ pub(super) struct Session {
 
 impl Session {
     /// The peer's clock read `clock` in the handshake.
-    pub fn new(channel: Channel, options: RpcOptions, limits: Limits, clock: u64) -> Self {
+    pub fn new(
+        channel: Channel,
+        options: RpcOptions,
+        limits: Limits,
+        [replies, requests]: [Slab; 2],
+        clock: u64,
+    ) -> Self {
         Self {
-            caller: Caller::new(&limits, &options),
-            callee: Callee::new(&limits, &options, clock, channel.link.worker().now()),
+            caller: Caller::new(&limits, &options, replies),
+            callee: Callee::new(&limits, &options, requests, clock, channel.link.worker().now()),
             pulls: Pulls::new(&limits),
             close: Close::Open,
             scratch: vec![0; channel.max_record()].into(),
@@ -171,8 +177,13 @@ impl Session {
             }
             self.dispatch(bytes);
         }
-        // Stopping once a request can go lets the queue run dry, and the fast path take over.
-        self.receive_until(|session| session.callee.can_hand_over());
+        if self.callee.discards_stale {
+            // A request's cancel, and the connection's end, come behind it.
+            self.drain();
+        } else {
+            // Stopping once a request can go lets the queue run dry, and the fast path take over.
+            self.receive_until(|session| session.callee.can_hand_over());
+        }
         for _ in 0..POLL_BUDGET {
             if !self.callee.can_hand_over() {
                 break;

@@ -35,6 +35,8 @@ crate::stats::statistics! {
         /// Requests failed unseen: an unknown method, a wrong type, too long, cancelled first, or too
         /// late for a close.
         requests_refused,
+        /// Requests that `Server::discard_stale_requests` kept from the application.
+        requests_stale,
         /// Requests that the application dropped without an answer.
         requests_unanswered,
         /// Answers that waited for room in the peer's ring.

@@ -6,8 +6,9 @@ use crate::support::{
     PATIENCE, assert_works, in_own_process, in_prepared_process, next, try_pair, wait,
 };
 use bluebell::connect::{
-    ConnectError, ConnectOptions, Connection, Dialer, Disconnected, Endpoint, Listener,
+    self, ConnectError, ConnectOptions, Connection, Dialer, Disconnected, Endpoint, Listener,
 };
+use bluebell::rpc::{self, RpcOptions};
 use bluebell::sim::{CardOptions, Objects, Simulator};
 use bluebell::{DataPath, Device, Error, QueueOptions, Worker};
 use std::collections::BTreeSet;
@@ -97,6 +98,51 @@ fn failing_each_set_up_call_in_turn_names_it_and_leaks_nothing() {
 }
 
 #[test]
+fn rpc_options_that_need_too_much_memory_are_an_error() {
+    in_own_process(|| {
+        // Whatever the kernel's policy on overcommitting.
+        let limit = libc::rlimit { rlim_cur: 64 << 30, rlim_max: 64 << 30 };
+        // SAFETY: the pointer is to a live `rlimit`.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_AS, &limit) }, 0);
+        let worker = Simulator::stepped(0).device().unwrap().worker().unwrap();
+        let largest = RpcOptions::new().calls(16_384).ring_bytes(64 << 20).eager_limit(16 << 20);
+        let end = (&worker, &ConnectOptions::new(), &largest);
+        let error = connect::pair_with::<rpc::Connection, rpc::Connection>(end, end).unwrap_err();
+        assert!(error.to_string().contains("`calls` or `eager_limit`"), "{error}");
+    });
+}
+
+fn limit_descriptors(rlim_cur: u64) {
+    let limit = libc::rlimit { rlim_cur, rlim_max: 256 };
+    // SAFETY: the pointer is to a live `rlimit`.
+    assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+}
+
+#[test]
+fn a_listener_outlasts_a_lack_of_descriptors() {
+    in_own_process(|| {
+        let worker = Simulator::new().device().unwrap().worker().unwrap();
+        let (options, reports) = (ConnectOptions::new(), std::cell::RefCell::new(Vec::new()));
+        let mut listener = Listener::<Connection>::bind(&worker, "127.0.0.1:0")
+            .unwrap()
+            .on_failure(|_, error| reports.borrow_mut().push(error.to_string()));
+        let mut dialer = Dialer::start(&worker, listener.local_addr(), &options, &()).unwrap();
+
+        limit_descriptors(0);
+        let report = wait(&worker, || {
+            assert!(listener.try_accept().unwrap().is_none());
+            reports.borrow_mut().pop()
+        });
+        limit_descriptors(256);
+        assert!(report.contains("ulimit -n"), "{report}");
+
+        let mut served =
+            wait(&worker, || dialer.poll().and_then(|_| listener.try_accept()).unwrap());
+        assert_works(&mut wait(&worker, || dialer.poll().unwrap()), &mut served);
+    });
+}
+
+#[test]
 fn running_out_of_descriptors_at_each_point_is_an_error_and_leaks_nothing() {
     in_own_process(|| {
         let card = Simulator::stepped(0).add_card(&CardOptions::new()).unwrap();
@@ -106,17 +152,12 @@ fn running_out_of_descriptors_at_each_point_is_an_error_and_leaks_nothing() {
             let options = ConnectOptions::new();
             Dialer::<Connection>::start(&worker, listener.local_addr(), &options, &()).map(drop)
         };
-        let set_limit = |rlim_cur| {
-            let limit = libc::rlimit { rlim_cur, rlim_max: 256 };
-            // SAFETY: the pointer is to a live `rlimit`.
-            assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
-        };
         let before = Footprint::now();
         let mut failures = 0;
         loop {
-            set_limit(failures);
+            limit_descriptors(failures);
             let outcome = attempt();
-            set_limit(256);
+            limit_descriptors(256);
             before.assert_unchanged();
             assert_eq!(card.objects(), Objects::default());
             let Err(error) = outcome else { break };

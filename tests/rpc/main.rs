@@ -5,6 +5,7 @@ mod closing;
 mod heap;
 mod limits;
 mod sleeping;
+mod stale_requests;
 mod support;
 #[path = "../common/task.rs"]
 mod task;

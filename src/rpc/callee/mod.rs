@@ -98,6 +98,9 @@ pub(super) struct Callee {
     flushed: usize,
     /// How many replies await a verdict.
     verdicts: usize,
+    /// Whether a request is checked for a cancel, its deadline and a lost connection before it is
+    /// handed over.
+    pub discards_stale: bool,
     /// Whether it has ever given out a receipt.
     pub gives_receipts: bool,
     service: Service,
@@ -122,7 +125,13 @@ pub(super) enum Payload {
 
 impl Callee {
     /// The peer's clock read `clock` shortly before `now`.
-    pub fn new(limits: &Limits, options: &RpcOptions, clock: u64, now: Instant) -> Self {
+    pub fn new(
+        limits: &Limits,
+        options: &RpcOptions,
+        slab: Slab,
+        clock: u64,
+        now: Instant,
+    ) -> Self {
         let count = usize::from(limits.calls);
         let slot = |_| Slot {
             tag: 0,
@@ -137,7 +146,7 @@ impl Callee {
         };
         Self {
             slots: (0..count).map(slot).collect(),
-            slab: Slab::new(count, limits.eager as usize),
+            slab,
             waiting: VecDeque::with_capacity(count),
             pulled: None,
             owing: VecDeque::with_capacity(count),
@@ -145,6 +154,7 @@ impl Callee {
             transmitting: VecDeque::with_capacity(count),
             flushed: 0,
             verdicts: 0,
+            discards_stale: false,
             gives_receipts: false,
             service: Service::Undecided,
             peer_clock: PeerClock::new(clock, now),
@@ -158,7 +168,11 @@ impl Callee {
         let method = methods.get(usize::from(Label::unpack(header.label).subject))?;
         let index = usize::from(header.tag as u16);
         let slot = self.slots.get_mut(index)?;
-        if method.label != header.label || len > method.max_len || !slot.admits(header) {
+        if method.label != header.label
+            || len > method.max_len
+            || !slot.admits(header)
+            || self.discards_stale
+        {
             return None;
         }
         slot.open(header);
@@ -195,7 +209,11 @@ impl Callee {
     }
 
     pub fn on_clock(&mut self, theirs: u64, now: Instant) {
-        self.peer_clock.observe(theirs, now);
+        if self.discards_stale {
+            self.peer_clock.observe_warily(theirs, now);
+        } else {
+            self.peer_clock.observe(theirs, now);
+        }
     }
 
     #[inline]
@@ -281,6 +299,11 @@ impl Callee {
             self.refuse_oldest(wire, cause::TOO_LONG, excess.bytes());
         } else if slot.state.contains(State::CANCELLED) {
             self.refuse_oldest(wire, cause::UNANSWERED, &[]);
+        } else if self.discards_stale
+            && wire.channel.link.worker().now() >= self.peer_clock.translate(slot.deadline)
+        {
+            slot.state |= State::CANCELLED;
+            self.refuse_oldest(wire, cause::OVERLOADED, &[]);
         } else if slot.state.contains(State::PULLING) {
             slot.state -= State::PULLING;
             payload = self.pulled.take().map(Payload::Pulled);
@@ -300,7 +323,11 @@ impl Callee {
     fn refuse_oldest(&mut self, wire: &mut Wire, cause: u16, body: &[u8]) {
         self.pulled = None;
         if let Some(index) = self.waiting.pop_front() {
-            wire.counters.requests_refused.add(1);
+            if self.discards_stale && self.is_cancelled(usize::from(index)) {
+                wire.counters.requests_stale.add(1);
+            } else {
+                wire.counters.requests_refused.add(1);
+            }
             let _ = self.send_failure(wire, usize::from(index), (cause, 0), body);
         }
     }
@@ -380,6 +407,9 @@ impl Callee {
 
     /// Ends every request and receipt with the connection.
     pub fn fail(&mut self, wire: &Wire, error: RpcError) {
+        if self.discards_stale {
+            wire.counters.requests_stale.add(self.waiting.len() as u64);
+        }
         self.waiting.clear();
         self.owing.clear();
         (self.pulled, self.verdicts) = (None, 0);

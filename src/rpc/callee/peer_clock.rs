@@ -16,17 +16,29 @@ const SHELF_LIFE_NANOS: u64 = 8_000_000_000;
 pub(super) struct PeerClock {
     theirs: u64,
     ours: u64,
+    /// Since when every reading has been slower than the one in use.
+    doubted_since: Option<u64>,
 }
 
 impl PeerClock {
     /// The peer's clock read `theirs` some time before `now`.
     pub(super) fn new(theirs: u64, now: Instant) -> Self {
-        Self { theirs, ours: now.as_nanos() }
+        Self { theirs, ours: now.as_nanos(), doubted_since: None }
     }
 
     pub(super) fn observe(&mut self, theirs: u64, now: Instant) {
         let expired = now.as_nanos().saturating_sub(self.ours) > SHELF_LIFE_NANOS;
         if expired || now <= self.translate(theirs) {
+            *self = Self::new(theirs, now);
+        }
+    }
+
+    /// As [`observe`](Self::observe), where a late deadline does harm. One slow reading may have sat in
+    /// the ring through a stall, so only a long run of them is taken for a jump.
+    pub(super) fn observe_warily(&mut self, theirs: u64, now: Instant) {
+        let since = *self.doubted_since.get_or_insert(now.as_nanos());
+        if now.as_nanos().saturating_sub(since) > SHELF_LIFE_NANOS || now <= self.translate(theirs)
+        {
             *self = Self::new(theirs, now);
         }
     }
@@ -64,6 +76,16 @@ mod tests {
         // Ours then jumps by a minute.
         clock.observe(6 * SECOND, at(166));
         assert_eq!(clock.translate(6 * SECOND), at(166));
+    }
+
+    #[test]
+    fn a_wary_clock_tells_a_stall_from_a_jump() {
+        let mut clock = PeerClock::new(0, at(0));
+        clock.observe_warily(0, at(60));
+        assert_eq!(clock.translate(0), at(0));
+        // Ours has jumped by a minute after all.
+        (1..=9).for_each(|second| clock.observe_warily(second * SECOND, at(60 + second)));
+        assert_eq!(clock.translate(9 * SECOND), at(69));
     }
 
     #[test]

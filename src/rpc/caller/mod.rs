@@ -70,7 +70,7 @@ pub(super) struct Caller {
 }
 
 impl Caller {
-    pub fn new(limits: &Limits, options: &RpcOptions) -> Self {
+    pub fn new(limits: &Limits, options: &RpcOptions, replies: Slab) -> Self {
         let count = usize::from(limits.calls);
         let first_generation = LAST_GENERATION - options.generations + 1;
         let slot = |index: u16| {
@@ -81,7 +81,7 @@ impl Caller {
             slots: (0..limits.calls).map(slot).collect(),
             free: FreeList { first: 0, in_use: 0, retired: 0 },
             timeouts: Timeouts::new(count),
-            replies: Slab::new(count, limits.eager as usize),
+            replies,
             owing: VecDeque::with_capacity(count),
             finished: VecDeque::with_capacity(count),
             quarantine: Quarantine::new(options.quarantine),

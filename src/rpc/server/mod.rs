@@ -33,6 +33,7 @@ pub struct Server<'w> {
     /// Where the current request lies, unless it took the fast path.
     buffer: Vec<u8>,
     short: Short,
+    discards_stale: bool,
     counters: Arc<RpcCounters>,
     /// The requests and calls counted when it was last asked if it may sleep.
     traffic: Cell<u64>,
@@ -70,6 +71,21 @@ impl<'w> Server<'w> {
         self
     }
 
+    /// Whether to discard, and count as `requests_stale`, a request whose deadline has passed, that has
+    /// been cancelled, or whose connection is known to be lost. It is off by default. Turn it on if a
+    /// caller may retry a write, or a server that stalled may apply the first try after a later one.
+    ///
+    /// The check is made as the request is handed over, and costs a reading of the clock. A request
+    /// can go stale a moment later, so a handler that waits asks
+    /// [`is_cancelled`](super::Responder::is_cancelled) again before it acts.
+    pub fn discard_stale_requests(&mut self, discard: bool) -> &mut Self {
+        self.discards_stale = discard;
+        for peer in self.clients() {
+            peer.session.borrow().callee.discards_stale = discard;
+        }
+        self
+    }
+
     /// Answers on a [`Connection`](super::Connection) or a [`Client`], and gives a handle with which
     /// to call that peer or to end its connection. One that has a server already stays with it.
     pub fn add(&mut self, connection: impl Into<Client<'w>>) -> Client<'w> {
@@ -77,6 +93,7 @@ impl<'w> Server<'w> {
         let mut session = peer.session.borrow();
         if session.callee.service() != Service::Served {
             session.wire.counters = self.counters.clone();
+            session.callee.discards_stale = self.discards_stale;
             self.buffer.resize(self.buffer.len().max(session.wire.channel.max_record()), 0);
             drop(session);
             self.connections.add(peer.clone());

@@ -61,18 +61,9 @@ fn best(
     }
     usable.sort_by_key(|(device, _, source)| drawbacks(device, source));
     for (device, route, source) in usable {
-        match try_queue_pair(&device, source.port.number) {
-            Err(
-                error @ Error::Call {
-                    errno: libc::EOPNOTSUPP | libc::ENOSYS | libc::EINVAL, ..
-                },
-            ) => {
-                let reason = format!("it refuses RC queue pairs: {error}");
-                passed_over.push((device.info().name.clone(), reason));
-            }
-            // Any other failure, such as a lack of locked memory, would be every device's.
-            _ => return Ok((device, route)),
-        }
+        let Some(error) = refusal_of_rc(&device, &source) else { return Ok((device, route)) };
+        let reason = format!("it refuses RC queue pairs: {error}");
+        passed_over.push((device.info().name.clone(), reason));
     }
     let error = Error::NoUsableDevice { setting: None, passed_over };
     Err(match options.path {
@@ -96,6 +87,14 @@ fn drawbacks(device: &Device, source: &Source) -> [bool; 7] {
         // whether or not its network carries RoCE, and a cloud's front-end network does not.
         source.port.link_layer != LinkLayer::InfiniBand,
     ]
+}
+
+/// How the device refuses RC, if it does. Any other failure, such as a lack of locked memory, would
+/// be every device's.
+fn refusal_of_rc(device: &Device, source: &Source) -> Option<Error> {
+    try_queue_pair(device, source.port.number).err().filter(|error| {
+        matches!(error, Error::Call { errno: libc::EOPNOTSUPP | libc::ENOSYS | libc::EINVAL, .. })
+    })
 }
 
 /// Makes and destroys the smallest queue pair: verbs has no other way to ask whether RC is there.
@@ -183,9 +182,12 @@ impl Attachment {
 }
 
 impl Device {
-    /// The names of the host's other devices that `suits`. It opens each, so it is for errors only.
-    pub(super) fn others(&self, suits: impl Fn(&Device) -> bool) -> Vec<String> {
+    /// The names of the host's other devices that have RC and a `source`. It opens each, so it is
+    /// for errors only.
+    pub(super) fn others(&self, source: impl Fn(&Device) -> Option<Source>) -> Vec<String> {
         let Some(Origin { host, .. }) = self.0.origin.get() else { return Vec::new() };
+        let suits =
+            |other: &Device| source(other).is_some_and(|it| refusal_of_rc(other, &it).is_none());
         let mut names = host.devices().unwrap_or_default();
         names.retain(|name| {
             *name != self.info().name && host.open(name, None).is_ok_and(|other| suits(&other))
@@ -202,13 +204,13 @@ impl Device {
         let better = routed.into_iter().chain(local_ip).find_map(|address| {
             let wanted = Wanted { address: Some(address.to_canonical()), ..Wanted::default() };
             let attachment = Attachment::find(&**host, &wanted).ok()??;
-            let suits = |device: &Device| {
+            let source = |device: &Device| {
                 let route =
                     attachment.route_on(device, RouteOptions::new().hinted(None, Some(*peer)));
                 let source = route.ok().and_then(|route| route.source_on(device).ok());
-                source.is_some_and(|source| peer.is_reachable_from(&source.gid))
+                source.filter(|source| peer.is_reachable_from(&source.gid))
             };
-            (!suits(self)).then(|| self.others(suits)).filter(|others| !others.is_empty())
+            source(self).is_none().then(|| self.others(source)).filter(|others| !others.is_empty())
         });
         better.unwrap_or_default()
     }

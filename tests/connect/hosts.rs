@@ -192,6 +192,15 @@ fn errors_name_the_device_that_would_have_worked() {
 }
 
 #[test]
+fn errors_do_not_recommend_a_device_that_refuses_rc() {
+    let host = add(&Simulator::stepped(1), &described::text("unusable", 11));
+    let device = host.open(&Device::options().name("mlx5_1")).unwrap();
+    let error = RouteOptions::new().source(&device).unwrap_err().to_string();
+    assert!(error.contains("has no GID") && !error.contains("Or open"), "{error}");
+    assert!(host.card("mlx5_3").unwrap().objects() == Default::default());
+}
+
+#[test]
 fn lost_packets_are_blamed_on_the_device_only_if_the_route_leads_through_another() {
     let sim = Simulator::stepped(1);
     // With both rails on one network, the kernel finds the peer from either.

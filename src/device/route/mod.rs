@@ -125,7 +125,7 @@ impl Local {
         let mut options = RouteOptions::new().hinted(None, Some(*peer));
         options.pkey = peer.partition();
         let reaches = |other: &Device| {
-            options.source_on(other).is_ok_and(|source| self.check_reach(&source, peer).is_ok())
+            options.source_on(other).ok().filter(|source| self.check_reach(source, peer).is_ok())
         };
         error.name_others(self.device.iter().flat_map(|device| device.others(reaches)).collect());
         error

@@ -18,7 +18,7 @@ impl RouteOptions {
     pub fn source(&self, device: &Device) -> Result<Source, Error> {
         let mut outcome = self.or_defaults_of(device).source_on(device);
         if let Err(Error::Route(error)) = &mut outcome {
-            error.name_others(device.others(|other| self.source_on(other).is_ok()));
+            error.name_others(device.others(|other| self.source_on(other).ok()));
         }
         outcome
     }

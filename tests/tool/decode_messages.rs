@@ -29,6 +29,7 @@ const MESSAGES: &[(&str, Codes)] = &[
     ("n7:812:845 [3] p2p.cc:70 NCCL WARN NET/IB: Got CQE with error (devIndex=0, req=0x7f10, comm=0x7f20 (send), wr_id=7, qp_num=4660)\n\
       n7:812:845 [3] p2p.cc:52 NCCL WARN NET/IB: Got completion from peer 192.0.2.5<5012> with status=IBV_WC_RETRY_EXC_ERR(12) opcode=IBV_WC_SEND(0) vendor_err=129 hca mlx5_4", (12, Some(129), Some(4660))),
     ("NCCL WARN NET/IB : Got completion with error 12", (12, None, None)),
+    ("NCCL WARN NET/OFI Request 0x7f10 completed with error. RC: 5. Error: 21 (general error). Completed length: 0", (21, None, None)),
     // perftest
     (" Completion with error at server\n Failed status 12: wr_id 4 syndrom 0x81\nrcnt=5", (12, Some(0x81), None)),
     (" Failed status 11: qp_num 310 wr_id 2 syndrom 0x89", (11, Some(0x89), Some(310))),
@@ -58,12 +59,14 @@ const MESSAGES: &[(&str, Codes)] = &[
     ("rpcrdma: frwr_wc_localinv: memory management operation error (6/0x78)", (6, Some(0x78), None)),
     ("kworker/2:1H-90 [002] xprtrdma_wc_send: cq.id=4 cid=12 status=REM_ACCESS_ERR (10/0x88)", (10, Some(0x88), None)),
     ("RDS/IB: send completion on <192.0.2.4,192.0.2.5,0> had status 12 (transport retry counter exceeded), vendor err 0x81, disconnecting", (12, Some(0x81), None)),
+    ("RDS/IB: recv completion on 192.0.2.4 had status 4, disconnecting and reconnecting", (4, None, None)),
     ("infiniband mlx5_1: mlx5_poll_one:527:(pid 0): Requestor error cqe on cqn 0xc:\n\
       infiniband mlx5_1: mlx5_poll_one:530:(pid 0): syndrome 0x15, vendor syndrome 0x81", (12, Some(0x81), None)),
     ("infiniband mlx5_1: dump_cqe:277:(pid 0): WC error: 6, Message: memory bind operation error", (6, None, None)),
     ("mlx5_core 0000:17:00.0 eth4: Error cqe on cqn 0x12, ci 0x3, qn 0x4321, opcode 0xd, syndrome 0x4, vendor syndrome 0x51", (4, Some(0x51), Some(0x4321))),
     ("mlx5_0/1: QP 4660 error: local protection error (0x3b 0x0 0x9d)", (4, Some(0x3b), Some(4660))),
     ("mlx4_en: eth2: CQE error - cqn 0x8e, ci 0x4, vendor syndrome: 0x57 syndrome: 0x4", (4, Some(0x57), None)),
+    ("mlx4_en: eth2: CQE completed in error - vendor syndrom:87 syndrom:4", (4, Some(87), None)),
     ("mlx4: local QP operation err (QPN 00024a, WQE index 10000, vendor syndrome 70, opcode = 5e)", (2, Some(0x70), Some(0x24a))),
     // Anyone
     ("worker 3 got bad completion with status: 0xd, vendor syndrome: 0x87", (13, Some(0x87), None)),
@@ -102,6 +105,16 @@ fn each_programs_message_gives_its_codes() {
         let read = (codes(&outcome), outcome.stderr.as_str(), outcome.status);
         assert_eq!(read, (vec![*expected], "", 0), "{message}");
     }
+}
+
+#[test]
+fn a_syndrome_after_the_text_is_the_vendors_unless_it_stands_for_a_status() {
+    let ucx = "[n7:812:0] dc_verbs.c:614  UCX  ERROR Send completion with error on qp 0x7a1:";
+    for space in [" ", "\n"] {
+        let log = format!("{ucx}{space}remote access error syndrome 0x88");
+        assert_eq!(codes(&decode(log)), [(10, Some(0x88), Some(0x7a1))]);
+    }
+    assert_eq!(codes(&decode("app: remote operation error, syndrome 0x14")), [(11, None, None)]);
 }
 
 #[test]
@@ -163,6 +176,8 @@ fn no_errno_or_other_number_is_taken_for_a_status() {
         "error polling LP CQ with -2 errno says Success",
         "received RDMA_CM_EVENT_REJECTED (8) from CM event channel (status = 8)",
         "nvme_qpair.c: 717: *ERROR*: CQ transport error -6 on qpair id 4",
+        "nvme_qpair.c: 453: *ERROR*: CQ error, abort requests after transport retry counter exceeded",
+        "app: command gave status 3, error syndrome 0x7a",
         "nvme nvme1: I/O 12 QID 4 timeout, completion polled, status 0x4",
         "NCCL INFO transport/net.cc:1008 -> 6",
         "NCCL WARN Call to ibv_reg_mr failed with error 12",
@@ -200,6 +215,9 @@ fn another_vendors_code_is_given_but_not_explained() {
         (format!("{both}\n[2] {error} hca mlx5_0"), Some("mlx5"), Some(note)),
         (error.to_owned(), None, Some(&*hedged)),
         (format!("{error} hca bnxt_re2"), Some("bnxt_re"), None),
+        (format!("{error} hca hns_bond_0"), Some("hns"), None),
+        (format!("[qelr_poll_cq_req:1668]Error: POLL CQ\n[2] {error}"), Some("qedr"), None),
+        (format!("Card: ConnectX-3 Pro\n[2] {error}"), Some("mlx4"), None),
         (format!("Using [0]erdma_0:1/RoCE\n{error}"), Some("erdma"), None),
         (format!("{error}\n{}Local device: qedr0", "[1] text\n".repeat(99)), Some("qedr"), None),
         (format!("{both}\n[2] {error}"), None, None),

@@ -18,6 +18,8 @@ pub enum Meaning {
     Header,
     /// Its number is a status only if a vendor's code comes with it.
     Doubtful,
+    /// Its number is a vendor's code only if it comes straight after a status's text.
+    Trailing,
     /// The queue pair of a failure that the same process gives on its next line.
     QueueBefore,
     /// The same, for the failure on this line or on its last.
@@ -52,6 +54,8 @@ const FORMS: &[(&str, Meaning)] = &[
     ("with error|status {status} opcode .. len|vendor", Numbers),
     ("got cqe with error .. qp num {qpn}", QueueBefore),
     ("got cqe with error .. wr id .. qp num {qpn}", QueueBefore),
+    // The plugin for libfabric, whose numbers are errnos.
+    ("completed with error rc # error", Subject),
     // MVAPICH.
     ("completion with error {status} vendor code {vendor:x}", Numbers),
     // UCX, `ib_mlx5_log.c`, and SPDK, `mlx5_dma.c`.
@@ -80,10 +84,14 @@ const FORMS: &[(&str, Meaning)] = &[
     ("syndrome {syndrome:0x} vendor err synd {vendor:0x}", Numbers),
     ("qp {qpn} error .. error|exceeded|flushed|aborted {vendor:0x}", Subject),
     // mlx4: `en_tx.c`, `en_rx.c` and `cq.c`.
-    ("vendor syndrome {vendor} syndrome {syndrome}", Numbers),
-    // Linux's SRP, at both ends, and rxe.
+    ("vendor syndrome|syndrom {vendor} syndrome|syndrom {syndrome}", Numbers),
+    // UCX, `dc_verbs.c`.
+    ("completion with error on qp {qpn:0x}", QueueBefore),
+    ("syndrome {vendor:0x}", Trailing),
+    // Linux's SRP, at both ends, old RDS, and rxe.
     ("srp failed .. status {status}", Numbers),
     ("for ioctx .. with status {status}", Numbers),
+    ("had status {status} disconnecting", Numbers),
     ("non flush error status {status}", Numbers),
     // NFS, as `name (status/vendor)`.
     ("svcrdma|rpcrdma .. error|exceeded|flushed|aborted {status} {vendor:0x}", Numbers),
@@ -128,19 +136,22 @@ const FORMS: &[(&str, Meaning)] = &[
     ("remote|rem|dest|dst|peer|src|source qpn|qpnum|qp", Nothing),
     ("exit status", Nothing),
     ("resp local length error", Nothing),
+    // Old versions of SPDK's `nvme_qpair.c` say this after any failed completion.
+    ("abort requests after transport retry counter exceeded", Nothing),
     // Devices, as their drivers and udev name them.
     ("mlx5|libmlx5", Driver("mlx5")),
-    ("mlx4|libmlx4", Driver("mlx4")),
+    ("mlx4|libmlx4|connectx-3", Driver("mlx4")),
     ("mthca#", Driver("mthca")),
-    ("bnxt re#", Driver("bnxt_re")),
+    ("bnxt|libbnxt re#", Driver("bnxt_re")),
+    ("bng re#", Driver("bng_re")),
     ("broadcom", Driver("bnxt_re")),
-    ("irdma#|i40iw#|e810", Driver("irdma")),
+    ("irdma#|i40iw#|e810|x722", Driver("irdma")),
     ("efa #", Driver("efa")),
     ("erdma#", Driver("erdma")),
-    ("hns roce|#", Driver("hns")),
+    ("hns roce|bond|#", Driver("hns")),
     ("mana ib|#", Driver("mana")),
     ("ionic #", Driver("ionic")),
-    ("qedr#", Driver("qedr")),
+    ("qedr#|qelr", Driver("qedr")),
     ("ocrdma#", Driver("ocrdma")),
     ("cxgb#|chelsio", Driver("cxgb4")),
     ("hfi1", Driver("hfi1")),

@@ -139,6 +139,8 @@ impl Reader {
             Meaning::Doubtful => {
                 numbered.inspect(|status| self.collector.doubtful(*status));
             }
+            Meaning::Trailing if self.is_trailing_code(found) => {}
+            Meaning::Trailing => return,
             Meaning::QueueBefore => return self.collector.early_qpn(qpn.unwrap_or_default()),
             Meaning::QueueAfter => return self.collector.late_qpn(qpn.unwrap_or_default()),
             Meaning::Enum(status) => self.name(status, Spelling::Enum, found.len),
@@ -154,6 +156,13 @@ impl Reader {
         }
         qpn.inspect(|qpn| self.collector.qpn(*qpn));
         found.get(Field::Vendor).inspect(|code| self.collector.vendor(*code));
+    }
+
+    /// Whether a `syndrome` follows a status's text, and is not the card's number for a status.
+    fn is_trailing_code(&self, found: &Match) -> bool {
+        let code = found.get(Field::Vendor).and_then(|code| u8::try_from(code).ok());
+        self.behind(1).is_some_and(|word| word.is_taken && word.is_any(&["error", "exceeded"]))
+            && code.is_some_and(|code| Status::of(Syndrome(code)) == Status::GENERAL)
     }
 
     fn behind(&self, distance: usize) -> Option<&Word> {

@@ -159,6 +159,10 @@ impl Ticker {
 impl Drop for Ticker {
     fn drop(&mut self) {
         self.worker.pace.pulses.borrow_mut().remove(&self.rank);
+        // Registered memory is not mapped in a forked child.
+        if self.worker.device().is_inherited() {
+            return;
+        }
         self.worker.pace.rerank();
         // Those that borrowed this pulse must find another.
         self.own.fetch_xor(Self::NUDGE, Relaxed);

@@ -50,7 +50,7 @@ pub enum RouteError {
     /// Every port that the options allow is inactive.
     #[error(
         "{device} has no active port to use ({}); check the cable, `ip link`, and on InfiniBand \
-         the subnet manager{}",
+         the subnet manager and the port's GUID, as `bluebell doctor` does{}",
         States(ports),
         Others(others)
     )]

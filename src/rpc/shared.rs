@@ -54,6 +54,15 @@ pub(super) struct ServerNews {
     pub any: Cell<bool>,
     /// Whether an item or a call that was answered "full" is worth trying again.
     pub room: Cell<bool>,
+    /// The server's thread, once its connections are on several workers. If it is forgotten those can
+    /// move apart, and must then leave what they share to the ones that stayed. Only the server sets it.
+    pub thread: Cell<Option<usize>>,
+}
+
+impl Membership {
+    fn is_on_this_thread(&self) -> bool {
+        self.news.thread.get().is_none_or(|thread| thread == crate::os::thread_id())
+    }
 }
 
 /// What became of a call that was answered "full".
@@ -340,12 +349,13 @@ impl Shared {
             self.task.mark_due();
         }
         let (server, worker) = (self.server.borrow(), self.worker());
+        let server = server.as_ref().filter(|server| server.is_on_this_thread());
         if mem::take(&mut session.wire.has_news) {
             self.has_news.set(true);
             server.iter().for_each(|server| server.news.any.set(true));
             if self.room.get() == Room::Awaited {
                 self.room.set(Room::MayHaveCome);
-                if let Some(server) = &*server {
+                if let Some(server) = server {
                     server.news.room.set(true);
                     worker.lists.wake_later(&server.entry.list.wakers);
                 }
@@ -358,7 +368,7 @@ impl Shared {
 
         let channel = &session.wire.channel;
         let is_driven = Self::is_driven_by_worker(session);
-        if let Some(server) = &*server
+        if let Some(server) = server
             && Self::has_work_for_server(session)
         {
             worker.lists.mark(&server.entry);

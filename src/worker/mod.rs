@@ -43,8 +43,9 @@ pub struct Worker {
 
 // SAFETY: every other owner of the `Rc`s in a worker borrows it, and has a `Drop` that makes the
 // borrow last until then, so it can move only when they are gone or forgotten. Its tasks hold none of
-// the program's values but wakers and hooks, which are `Send`. libibverbs' objects belong to no
-// thread, and each doorbell is flushed as it is rung.
+// the program's values but wakers and hooks, which are `Send`. What the workers of one RPC server share
+// is touched only on that server's thread. libibverbs' objects belong to no thread, and each doorbell is
+// flushed as it is rung.
 unsafe impl Send for Worker {}
 
 /// Something that a worker has to tell its thread.

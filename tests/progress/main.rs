@@ -5,6 +5,7 @@ mod any;
 mod cost;
 mod hooks;
 mod keepalives;
+mod leaks;
 mod many;
 mod mixture;
 mod replay;

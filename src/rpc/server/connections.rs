@@ -90,6 +90,7 @@ impl<'w> Connections<'w> {
         let (key, worker) = (self.ready.add_key(), peer.session.worker());
         if !self.workers.iter().any(|known| Rc::ptr_eq(known, worker)) {
             self.workers = self.workers.iter().chain([worker]).cloned().collect();
+            self.news.thread.set((self.workers.len() > 1).then(crate::os::thread_id));
         }
         self.by_key.resize(self.by_key.len().max(key as usize + 1), None);
         self.by_key[key as usize] = Some(peer.clone());

@@ -46,7 +46,7 @@ impl Control {
     }
 
     pub(super) fn beat(&self) -> u64 {
-        self.beat.load(Relaxed) & !Ticker::NUDGE
+        self.beat.load(Relaxed) & !Ticker::NUDGES
     }
 
     /// The word in which the peer's beats land.

@@ -151,6 +151,7 @@ impl Watch {
     pub fn stop(&self, reason: Disconnected) {
         if self.end.get().is_none() {
             self.end.set(Some(reason));
+            self.task.worker().stop_pulse(self.keepalive.mutual_period(), self.task.key());
             // The queue pair is marked as failed even if the device refuses to stop it.
             let _ = self.queues.abort();
         }

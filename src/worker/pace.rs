@@ -22,8 +22,21 @@ const MAX_STRIDE: i32 = 256;
 /// Calls that take less than this in all are too frequent to read the clock between.
 const BRISK_NANOS: u64 = 250_000;
 
-/// A pulse's period in nanoseconds, or `u64::MAX` if it does not beat; and its ticker's key.
+/// A pulse's period in nanoseconds, or [`STILL`] if it does not beat; and its ticker's key.
 type Rank = (u64, u32);
+
+/// The period of a pulse that does not beat.
+const STILL: u64 = u64::MAX;
+
+fn rank(period: Option<Duration>, key: u32) -> Rank {
+    (period.map_or(STILL, |period| period.as_nanos() as u64), key)
+}
+
+/// Has the tickers that watch `pulse` make progress, and so choose again. It counts, so that two
+/// nudges do not cancel out.
+fn nudge(pulse: &Word) {
+    pulse.fetch_add(1 << Ticker::NUDGES.trailing_zeros(), Relaxed);
+}
 
 pub(super) struct Pace {
     /// Calls to go. Progress is due once this is negative.
@@ -33,14 +46,16 @@ pub(super) struct Pace {
     /// Every connection's, the fastest first.
     pulses: RefCell<BTreeMap<Rank, Word>>,
     fastest_period: Cell<u64>,
+    /// Changes whenever a ticker may have to choose another pulse.
+    ranking: Cell<u32>,
     /// The fastest pulse, as a caller that has no connection last saw it.
     seen: Cell<u64>,
 }
 
 impl Pace {
     pub fn new() -> Self {
-        let (countdown, stride, last_turn, pulses, seen) = Default::default();
-        Self { countdown, stride, last_turn, pulses, fastest_period: u64::MAX.into(), seen }
+        let (countdown, stride, last_turn, pulses, ranking, seen) = Default::default();
+        Self { countdown, stride, last_turn, pulses, fastest_period: STILL.into(), ranking, seen }
     }
 
     #[inline(always)]
@@ -66,10 +81,6 @@ impl Pace {
         self.countdown.set(self.stride.get() - 1);
     }
 
-    fn fastest(&self) -> Option<Word> {
-        self.pulses.borrow().values().next().cloned()
-    }
-
     #[inline(never)]
     fn has_beaten(&self) -> bool {
         let pulse = self.pulses.borrow().values().next().map_or(0, |pulse| pulse.load(Relaxed));
@@ -78,11 +89,23 @@ impl Pace {
 
     fn rerank(&self) {
         let pulses = self.pulses.borrow();
-        let period = pulses.keys().next().map_or(u64::MAX, |&(period, _)| period);
+        let period = pulses.keys().next().map_or(STILL, |&(period, _)| period);
         if period < self.fastest_period.replace(period) {
-            // Tickers choose their pulse again only when it changes.
-            pulses.values().for_each(|pulse| _ = pulse.fetch_xor(Ticker::NUDGE, Relaxed));
+            self.unsettle(pulses.values());
         }
+    }
+
+    /// Has the tickers that watch these pulses choose again.
+    fn unsettle<'a>(&self, pulses: impl IntoIterator<Item = &'a Word>) {
+        self.ranking.set(self.ranking.get().wrapping_add(1));
+        pulses.into_iter().for_each(nudge);
+    }
+
+    fn remove(&self, rank: Rank) -> Option<Word> {
+        let pulse = self.pulses.borrow_mut().remove(&rank)?;
+        self.rerank();
+        self.unsettle([&pulse]);
+        Some(pulse)
     }
 }
 
@@ -91,7 +114,15 @@ impl WorkerState {
     #[inline(always)]
     pub fn is_due(&self) -> bool {
         let pace = &self.pace;
-        pace.count_down() || (pace.fastest_period.get() != u64::MAX && pace.has_beaten())
+        pace.count_down() || (pace.fastest_period.get() != STILL && pace.has_beaten())
+    }
+
+    /// Notes that the connection whose ticker has this `period` and `key` has ended. Its pulse shows the
+    /// time no longer, so whoever watched it turns to another.
+    pub fn stop_pulse(&self, period: Option<Duration>, key: u32) {
+        if let Some(pulse) = self.pace.remove(rank(period, key)) {
+            self.pace.pulses.borrow_mut().insert((STILL, key), pulse);
+        }
     }
 }
 
@@ -101,22 +132,24 @@ pub(crate) struct Ticker {
     /// Its own if no other on the worker beats faster, and otherwise the fastest.
     pulse: Word,
     seen: u64,
-    is_own_pulse: bool,
+    /// The ranking by which `pulse` was chosen.
+    ranking: u32,
     own: Word,
     rank: Rank,
 }
 
 impl Ticker {
-    /// The bit of a pulse that this end may flip. It is no sign of the peer's life.
-    pub const NUDGE: u64 = 1 << 63;
+    /// The bits of a pulse that this end may change. They are no sign of the peer's life.
+    pub const NUDGES: u64 = !0 << 48;
 
     /// The peer changes `pulse` in each `period`, if there is one. No other ticker has `key`.
     pub fn new(worker: &Rc<WorkerState>, pulse: Word, period: Option<Duration>, key: u32) -> Self {
-        let rank = (period.map_or(u64::MAX, |period| period.as_nanos() as u64), key);
+        let rank = rank(period, key);
         worker.pace.pulses.borrow_mut().insert(rank, pulse.clone());
         worker.pace.rerank();
         let (worker, own) = (FlatRc::new(Rc::clone(worker)), pulse.clone());
-        let mut ticker = Self { worker, pulse, seen: 0, is_own_pulse: true, own, rank };
+        let mut ticker = Self { worker, pulse, seen: 0, ranking: 0, own, rank };
+        ticker.choose_pulse();
         ticker.reset();
         ticker
     }
@@ -135,7 +168,7 @@ impl Ticker {
 
     #[inline(always)]
     pub fn reset(&mut self) {
-        if !self.is_own_pulse || self.rank.0 != self.worker.pace.fastest_period.get() {
+        if self.ranking != self.worker.pace.ranking.get() {
             self.choose_pulse();
         }
         self.seen = self.pulse.load(Relaxed);
@@ -144,9 +177,12 @@ impl Ticker {
     #[cold]
     fn choose_pulse(&mut self) {
         let pace = &self.worker.pace;
-        self.is_own_pulse = self.rank.0 == pace.fastest_period.get();
-        let fastest = pace.fastest().filter(|_| !self.is_own_pulse);
-        self.pulse = fastest.unwrap_or_else(|| self.own.clone());
+        let (pulses, period) = (pace.pulses.borrow(), pace.fastest_period.get());
+        // Its own will do if it ranks with the fastest, or if none beats.
+        let is_own_fastest = period == STILL || pulses.contains_key(&(period, self.rank.1));
+        let fastest = pulses.values().next().filter(|_| !is_own_fastest);
+        self.pulse = fastest.unwrap_or(&self.own).clone();
+        self.ranking = pace.ranking.get();
     }
 
     /// Starts to load what [`is_due`](Self::is_due) reads.
@@ -158,13 +194,10 @@ impl Ticker {
 
 impl Drop for Ticker {
     fn drop(&mut self) {
-        self.worker.pace.pulses.borrow_mut().remove(&self.rank);
         // Registered memory is not mapped in a forked child.
-        if self.worker.device().is_inherited() {
-            return;
+        if !self.worker.device().is_inherited() {
+            let pace = &self.worker.pace;
+            pace.remove(self.rank).or_else(|| pace.remove((STILL, self.rank.1)));
         }
-        self.worker.pace.rerank();
-        // Those that borrowed this pulse must find another.
-        self.own.fetch_xor(Self::NUDGE, Relaxed);
     }
 }

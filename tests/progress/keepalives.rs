@@ -130,3 +130,34 @@ fn slow_sends_after_a_long_burst_keep_this_and_a_hastier_connection_alive() {
         its_peer.status().is_ok() && far.status().is_ok()
     });
 }
+
+#[test]
+fn slow_sends_keep_a_connection_alive_beside_a_hastier_one_that_has_ended() {
+    after_bursts(&[600, 1000, 1100], |run| {
+        let link = ConnectOptions::new().keepalive(Some(TIMEOUT / 2));
+        let options = Default::default();
+        let (mut ended, _): (Mailbox<u64>, Mailbox<u64>) =
+            connect::pair_with((&run.near, &link, &options), (&run.far, &link, &options)).unwrap();
+        assert!(ended.status().is_err());
+        let (mut near, mut far) = run.pair::<Mailbox<u64>>();
+        for number in 0..run.burst {
+            near.try_send(&number).unwrap();
+            run.sim.settle();
+            assert_eq!(far.try_recv(), Ok(Some(number)));
+        }
+        run.idle(|| _ = near.try_send(&0));
+        far.status().is_ok()
+    });
+}
+
+#[test]
+fn working_slowly_through_what_a_peer_has_left_keeps_another_alive() {
+    after_bursts(&[50, 64], |run| {
+        let (mut left, far) = run.mailboxes();
+        let (_other, mut its_peer) = run.pair::<Mailbox<u64>>();
+        drop(far);
+        (0..16).for_each(|_| assert!(left.status().is_err()));
+        run.idle(|| assert!(left.try_recv().unwrap().is_some()));
+        its_peer.status().is_ok()
+    });
+}

@@ -25,10 +25,12 @@ pub(crate) struct Wakers(RefCell<Vec<(WaiterId, Waker)>>);
 impl Wakers {
     /// Has `waker` woken once, in place of any other with this id.
     pub fn set(&self, id: WaiterId, waker: &Waker) {
-        let mut wakers = self.0.borrow_mut();
-        match wakers.iter_mut().find(|(other, _)| *other == id) {
-            Some((_, old)) => old.clone_from(waker),
-            None => wakers.push((id, waker.clone())),
+        let is_same = |(other, old): &(WaiterId, Waker)| *other == id && old.will_wake(waker);
+        if !self.0.borrow().iter().any(is_same) {
+            // Cloning and dropping a waker run the executor's code, so neither is done under the borrow.
+            let waker = waker.clone();
+            self.remove(id);
+            self.0.borrow_mut().push((id, waker));
         }
     }
 

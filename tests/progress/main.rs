@@ -14,3 +14,4 @@ mod support;
 #[path = "../common/task.rs"]
 mod task;
 mod waits;
+mod wakers;

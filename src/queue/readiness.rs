@@ -21,6 +21,7 @@ pub(crate) struct ReadyLists {
     /// The library's own tasks that have work to do.
     pub due: Rc<ReadyList>,
     woken: RefCell<Vec<Waker>>,
+    wakes: Cell<u32>,
 }
 
 impl ReadyLists {
@@ -30,6 +31,7 @@ impl ReadyLists {
             tokens: RefCell::default(),
             due: Rc::default(),
             woken: Vec::with_capacity(WOKEN).into(),
+            wakes: Cell::new(0),
         }
     }
 
@@ -72,8 +74,14 @@ impl ReadyLists {
     pub fn wake(&self) {
         let next = || self.woken.borrow_mut().pop();
         while let Some(waker) = next() {
+            self.wakes.set(self.wakes.get().wrapping_add(1));
             waker.wake();
         }
+    }
+
+    /// How many futures have been woken. It wraps.
+    pub fn wakes(&self) -> u32 {
+        self.wakes.get()
     }
 }
 

@@ -155,12 +155,13 @@ impl Worker {
     /// ```
     pub fn arm(&self) -> Result<bool, Error> {
         let state = &self.state;
-        let armed = state.arm();
+        let (armed, wakes) = (state.arm(), state.lists.wakes());
         // A CQE that came before the arm need not raise an event, so look after it.
         let now = state.now();
         state.progress(now, Polled::NOTHING);
         state.set_countdown(now);
-        armed.map(|()| state.can_sleep() && !state.has_event())
+        // A task that has just been woken may need this thread to run.
+        armed.map(|()| state.can_sleep() && !state.has_event() && state.lists.wakes() == wakes)
     }
 
     /// The one descriptor to sleep on after [`arm`](Self::arm). Wait for input, but do not read it.

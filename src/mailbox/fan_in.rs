@@ -468,17 +468,23 @@ impl<'w, M: Member<'w>> Waitable for FanIn<'w, M> {}
 
 impl<'w, M: Member<'w>> Source for FanIn<'w, M> {
     fn status(&self) -> Status {
-        let has_turn = |index: u32| match self.slots.get(index as usize) {
-            Some(Slot { mailbox: Some(mailbox), state: SlotState::Attached, .. }) => {
-                let channel = mailbox.channel();
-                !channel.is_polled() || channel.has_input() || channel.has_news_for_sender()
+        // Lending a member lists it too, so being listed does not make it ready.
+        let mut is_polled = false;
+        let has_turn = |index: u32| {
+            let Some(Slot { mailbox: Some(mailbox), state, .. }) = self.slots.get(index as usize)
+            else {
+                return false;
+            };
+            let channel = mailbox.channel();
+            if !channel.link.readiness().is_owned_by(&self.ready, index) {
+                return true;
             }
-            _ => true,
+            let is_live = matches!(state, SlotState::Attached | SlotState::Lent);
+            is_polled |= is_live && channel.is_polled();
+            is_live && (channel.take_news_for_sender() || channel.has_input())
         };
-        Status::of(
-            self.ready.keys().any(has_turn) || self.take_news_for_sender(),
-            !self.ready.is_empty(),
-        )
+        let is_ready = self.ready.keys().any(has_turn) || self.take_news_for_sender();
+        Status::of(is_ready, is_polled)
     }
 
     fn wakers(&self) -> &Wakers {

@@ -181,3 +181,30 @@ fn one_sleeping_loop_accepts_serves_and_drains_a_fan_in() {
     peers.join().unwrap();
     assert_eq!(received, Vec::from_iter(0..PEERS));
 }
+
+#[test]
+fn a_fan_in_whose_member_is_still_full_is_not_ready() {
+    let sim = Simulator::stepped(1);
+    let [hub, far] = workers(&sim);
+    let (member, mut receiver) = mailboxes(&hub, &far);
+    let mut fan_in = FanIn::new(&hub);
+    let peer = fan_in.insert(member);
+    while fan_in.get_mut(peer).unwrap().try_send(&0) != Err(MailboxError::Full) {
+        sim.settle();
+    }
+    assert_eq!(fan_in.try_recv(), Ok(None));
+    assert_eq!(fan_in.get_mut(peer).unwrap().try_send(&0), Err(MailboxError::Full));
+    assert_eq!(hub.wait_any(&[&fan_in], SHORT), None);
+
+    while receiver.try_recv().unwrap().is_some() {}
+    assert_eq!(hub.wait_any(&[&fan_in], SHORT), Some(0));
+    assert_eq!(fan_in.get_mut(peer).unwrap().try_send(&0), Ok(()));
+    assert_eq!(hub.wait_any(&[&fan_in], SHORT), None);
+
+    // One that is put in a member's place has to be looked at.
+    let (other, mut sender) = mailboxes(&hub, &far);
+    sender.try_send(&7).unwrap();
+    *fan_in.get_mut(peer).unwrap() = other;
+    assert_eq!(hub.wait_any(&[&fan_in], SHORT), Some(0));
+    assert_eq!(fan_in.recv(SHORT), Ok(Some((peer, 7))));
+}

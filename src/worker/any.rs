@@ -129,7 +129,10 @@ impl Future for Any<'_> {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<usize> {
         let worker = self.worker.state();
-        worker.progress_with_kernel(worker.now());
+        let theirs = self.sources.iter().flat_map(|source| source.workers());
+        for worker in theirs.filter(|other| !Rc::ptr_eq(other, worker)).chain([worker]) {
+            worker.progress_with_kernel(worker.now());
+        }
         match first_ready(self.sources) {
             Attempt::Done(index) => return Poll::Ready(index),
             Attempt::Spin => context.waker().wake_by_ref(),

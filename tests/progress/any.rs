@@ -5,9 +5,9 @@ use std::task::Poll;
 use std::thread;
 use std::time::Duration;
 
-use bluebell::connect::{Endpoint, Listener};
-use bluebell::mailbox::{FanIn, Mailbox, MailboxError};
-use bluebell::rpc::{Client, Connection, RpcError, StreamMethod};
+use bluebell::connect::{self, ConnectOptions, Endpoint, Listener};
+use bluebell::mailbox::{Arrival, FanIn, Mailbox, MailboxError};
+use bluebell::rpc::{Client, Connection, RpcError, RpcOptions, StreamMethod};
 use bluebell::sim::Simulator;
 use bluebell::{Waitable, Worker};
 
@@ -207,4 +207,24 @@ fn a_fan_in_whose_member_is_still_full_is_not_ready() {
     *fan_in.get_mut(peer).unwrap() = other;
     assert_eq!(hub.wait_any(&[&fan_in], SHORT), Some(0));
     assert_eq!(fan_in.recv(SHORT), Ok(Some((peer, 7))));
+}
+
+/// Such a future wakes itself, so that nothing else need ever drive the call's worker.
+#[test]
+fn a_future_finds_the_reply_to_a_polled_call_on_another_worker() {
+    let sim = Simulator::stepped(1);
+    let [first, second, far] = workers(&sim);
+    let (link, options) = (ConnectOptions::new(), RpcOptions::new().arrival(Arrival::Checksummed));
+    let (ours, theirs): (Connection, Connection) =
+        connect::pair_with((&second, &link, &options), (&far, &link, &options)).unwrap();
+    let mut server = server();
+    server.add(theirs);
+    let call = Client::new(ours).call(ECHO, &1, LONG).unwrap();
+    sim.settle();
+    assert_eq!(answer(&mut server), 1);
+    sim.settle();
+
+    let sources: [&dyn Waitable; 1] = [&call];
+    let mut any = pin!(first.any(&sources));
+    assert_eq!(Task::new().poll(|context| any.as_mut().poll(context)), Poll::Ready(0));
 }

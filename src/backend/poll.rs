@@ -41,11 +41,14 @@ pub(super) struct SendCq {
     queue_word: QueueWord,
     /// Whether the next CQE is news even if it gives the caller no completion, as after "full".
     wants_notice: Cell<bool>,
+    /// Whether such a CQE has come since a wait last asked.
+    has_notice: Cell<bool>,
 }
 
 impl SendCq {
     pub fn new(ring: Rc<CqRing>, qpn: u32, queue_word: QueueWord) -> Self {
-        Self { ring, next: Next::Backlog.into(), qpn, queue_word, wants_notice: false.into() }
+        let (wants_notice, has_notice) = Default::default();
+        Self { ring, next: Next::Backlog.into(), qpn, queue_word, wants_notice, has_notice }
     }
 
     pub fn notify_on_completion(&self) {
@@ -174,6 +177,15 @@ impl Completions<'_> {
     /// Whether [`notify_on_next`](Self::notify_on_next) was asked for since the last call.
     #[inline(always)]
     pub fn take_notice(self) -> bool {
-        self.cq.wants_notice.take()
+        let is_wanted = self.cq.wants_notice.take();
+        if is_wanted {
+            self.cq.has_notice.set(true);
+        }
+        is_wanted
+    }
+
+    /// Whether a CQE has answered [`notify_on_next`](Self::notify_on_next). It says so once.
+    pub fn take_news_of_notice(self) -> bool {
+        self.cq.has_notice.take()
     }
 }

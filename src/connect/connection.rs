@@ -72,7 +72,7 @@ impl Source for Connection<'_> {
         let has_completions = queues.receive.has_backlog() || queues.send.has_backlog();
         let has_ended =
             !self.link.is_quiet() && self.link.check_input(self.stats().received).is_err();
-        Status::of(has_completions || has_ended, false)
+        Status::of(has_completions || has_ended || queues.send.take_news(), false)
     }
 
     fn wakers(&self) -> &Wakers {

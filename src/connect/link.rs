@@ -220,10 +220,16 @@ impl Link {
     /// One step of a graceful close after `sent` messages, which is complete when this gives `true`.
     /// It is also complete if the peer has closed and left.
     pub fn poll_close(&self, sent: u64) -> Result<bool, Disconnected> {
+        self.watch.has_news_of_close.set(false);
         match self.watch.poll_close(sent) {
             Err(Disconnected::Closed) => Ok(true),
             outcome => outcome,
         }
+    }
+
+    /// Whether the worker has ended a close since [`poll_close`](Self::poll_close) was last called.
+    pub fn has_news_of_close(&self) -> bool {
+        self.watch.has_news_of_close.get()
     }
 }
 

@@ -45,6 +45,7 @@ pub(super) struct Watch {
     peer_sent: Cell<Option<u64>>,
     end: Cell<Option<Disconnected>>,
     close: Cell<Close>,
+    pub has_news_of_close: Cell<bool>,
     deferred: Cell<Option<SmallWrite>>,
 }
 
@@ -68,6 +69,7 @@ impl Watch {
             peer_sent,
             end,
             close,
+            has_news_of_close: Cell::new(false),
             deferred,
         });
         watch.task.bind(&watch);
@@ -241,6 +243,7 @@ impl Task for Watch {
         self.queues.readiness.set_task(None);
         self.post_deferred();
         if self.close.get().is_under_way() && self.poll_close(0) != Ok(false) {
+            self.has_news_of_close.set(true);
             self.queues.readiness.announce();
         }
     }

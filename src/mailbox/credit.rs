@@ -20,13 +20,15 @@ use crate::{Inline, op};
 /// grows old enough to pass for new when its 24 bits wrap.
 const SEARCH_INTERVAL: u64 = 2 * MAX_SLOTS as u64;
 
-/// Why a send was answered "full", until the sender has been told to try again.
+/// Why a send was answered "full" or a close is not over, until the sender has been told to try again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Refusal {
     /// For want of credit, when this much had been granted.
     Credit(u64),
     /// For want of room in the send queue.
     Queue,
+    /// The worker is carrying on a close.
+    Close,
 }
 
 #[derive(Debug)]
@@ -105,6 +107,7 @@ impl Channel {
         match refusal {
             _ if self.qp.has_failed() => true,
             Refusal::Queue => !self.qp.send.is_still_full(),
+            Refusal::Close => self.link.has_news_of_close(),
             Refusal::Credit(granted) => {
                 granted != window.granted
                     || window.announced.is_some()

@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use bluebell_layouts::mailbox::{Framing, MailboxKeys};
 
 use super::channel::Channel;
-use super::credit::CreditWindow;
+use super::credit::{CreditWindow, Refusal};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
 use super::ring::Contents;
@@ -131,7 +131,9 @@ pub(super) fn establish<'w>(
 impl Channel {
     /// Refuses further sends, and returns how many records were ever sent.
     pub(crate) fn finish_sending(&mut self) -> u64 {
-        self.closing = true;
+        if !core::mem::replace(&mut self.closing, true) {
+            self.credit_window.refusal.set(Some(Refusal::Close));
+        }
         self.outbox.set_limit(0);
         self.counters.sent.get()
     }

@@ -100,6 +100,11 @@ impl SendQueue {
         self.completions().awaits_notice()
     }
 
+    /// Whether the CQE has come that a refused post, or a close, was waiting for. It says so once.
+    pub fn take_news(&self) -> bool {
+        self.completions().take_news_of_notice()
+    }
+
     /// Has the queue pair announced at its next CQE, even one that gives the caller no completion.
     pub fn notify_on_completion(&self) {
         self.completions().notify_on_next();

@@ -13,8 +13,8 @@ use core::task::{Context, Poll};
 /// | This | is ready when this may have something new |
 /// |---|---|
 /// | `Listener`, `Dialer`, `Connecting` | `try_accept` or `poll` |
-/// | `Mailbox`, `Records`, `FanIn` | `try_recv`, or once, a send that was answered `Full` |
-/// | `connect::Connection` | `try_recv` or `poll_send` |
+/// | `Mailbox`, `Records`, `FanIn` | `try_recv`; or once, a send that was answered `Full`, or `poll_close` |
+/// | `connect::Connection` | `try_recv` or `poll_send`; or once, a post that was answered `Full`, or `poll_close` |
 /// | `Subscriber` | `try_read` |
 /// | `Server` | `try_request`, or once, a stream's item that was answered `Full` |
 /// | `Client` | `next_finished`, or once, a call that was answered `Full`; or it has ended |
@@ -22,7 +22,7 @@ use core::task::{Context, Poll};
 /// | [`Worker`] | [`poll`](Worker::poll) |
 ///
 /// Readiness is a state: it lasts until that call has found nothing, however often it is waited for.
-/// Room after `Full` is the exception, and is told once.
+/// Room after `Full` and the end of a close are the exceptions, and are told once.
 #[expect(private_bounds, reason = "it seals the trait, and keeps generic code from the internals")]
 pub trait Waitable: Source {}
 

@@ -9,7 +9,7 @@ use bluebell::connect::{self, ConnectOptions, Endpoint, Listener};
 use bluebell::mailbox::{Arrival, FanIn, Mailbox, MailboxError};
 use bluebell::rpc::{Client, Connection, RpcError, RpcOptions, StreamMethod};
 use bluebell::sim::Simulator;
-use bluebell::{Waitable, Worker};
+use bluebell::{RemoteSpan, Waitable, Worker, op};
 
 use crate::support::{ECHO, FETCH, LONG, answer, client, mailboxes, pattern, server, workers};
 use crate::task::Task;
@@ -207,6 +207,18 @@ fn a_fan_in_whose_member_is_still_full_is_not_ready() {
     *fan_in.get_mut(peer).unwrap() = other;
     assert_eq!(hub.wait_any(&[&fan_in], SHORT), Some(0));
     assert_eq!(fan_in.recv(SHORT), Ok(Some((peer, 7))));
+}
+
+#[test]
+fn a_full_connection_is_ready_once_when_room_comes() {
+    let sim = Simulator::stepped(1);
+    let [near, far] = workers(&sim);
+    let (mut ours, _theirs): (connect::Connection, connect::Connection) =
+        connect::pair(&near, &far).unwrap();
+    while ours.post(op::write((), RemoteSpan::EMPTY)).is_ok() {}
+    assert_eq!(near.wait_any(&[&ours], SHORT), Some(0));
+    ours.post(op::write((), RemoteSpan::EMPTY)).unwrap();
+    assert_eq!(near.wait_any(&[&ours], SHORT), None);
 }
 
 /// Such a future wakes itself, so that nothing else need ever drive the call's worker.

@@ -1,6 +1,7 @@
 //! Several endpoints on one worker: nothing is stranded, cost follows what is ready, and waits sleep.
 
 mod any;
+mod closing;
 #[cfg(target_arch = "x86_64")]
 mod cost;
 mod hooks;

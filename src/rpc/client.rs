@@ -209,6 +209,7 @@ impl Source for Client<'_> {
                 && session.wire.channel.has_input();
             session.caller.any_finished()
                 || session.wire.failure.is_some()
+                || session.wire.channel.has_ended()
                 || is_unread
                 || self.session.take_news_of_room()
         })

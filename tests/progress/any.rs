@@ -240,3 +240,15 @@ fn a_future_finds_the_reply_to_a_polled_call_on_another_worker() {
     let mut any = pin!(first.any(&sources));
     assert_eq!(Task::new().poll(|context| any.as_mut().poll(context)), Poll::Ready(0));
 }
+
+#[test]
+fn a_client_that_has_a_server_is_ready_when_it_ends() {
+    let sim = Simulator::stepped(1);
+    let [near, far] = workers(&sim);
+    let mut server = server();
+    let theirs = client(&far, &near, &mut server);
+    let ours = server.clients()[0].clone();
+    theirs.abort();
+    assert_eq!(near.wait_any(&[&ours], LONG), Some(0));
+    assert!(ours.poll().is_err());
+}

@@ -19,6 +19,17 @@ pub(crate) fn process_id() -> libc::pid_t {
     unsafe { libc::getpid() }
 }
 
+/// Whether the thread has `CAP_IPC_LOCK`, which exempts it from the locked-memory limit.
+pub(crate) fn may_lock_any_amount() -> bool {
+    // From Linux's `linux/capability.h`. The sets are effective, permitted and inheritable, twice over.
+    const VERSION_3: u32 = 0x2008_0522;
+    const CAP_IPC_LOCK: u32 = 14;
+    let (mut header, mut sets) = ([VERSION_3, 0], [0_u32; 6]);
+    // SAFETY: both arrays are live, and as large as version 3 of `capget` writes.
+    unsafe { libc::syscall(libc::SYS_capget, header.as_mut_ptr(), sets.as_mut_ptr()) };
+    sets[0] >> CAP_IPC_LOCK & 1 == 1
+}
+
 /// No two threads that are running have the same.
 pub(crate) fn thread_id() -> usize {
     // SAFETY: `pthread_self` has no preconditions.

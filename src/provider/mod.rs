@@ -263,6 +263,9 @@ pub(crate) trait Provider: Send + Sync + 'static {
         core::hint::spin_loop();
     }
 
+    /// How many bytes the process may pin, if it is held to a limit.
+    fn pinning_limit(&self) -> Option<u64>;
+
     /// The device's own idea of time, which only a stepped simulator has.
     fn clock(&self) -> Option<Box<dyn Clock>> {
         None

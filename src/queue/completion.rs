@@ -11,6 +11,10 @@ use core::cell::{Cell, RefCell};
 /// poll, but the worker has to look at each.
 const MAX_EXCLUSIVE: usize = 4;
 
+/// Under a locked-memory limit, a shared queue has one entry for so many of its bytes. With entries of
+/// 64 bytes that is a 64th of the limit.
+const PINNED_BYTES_PER_ENTRY: u64 = 64 * 64;
+
 /// A completion queue that its dispatcher polls for as long as it lives.
 pub(crate) struct Cq {
     ring: Rc<CqRing>,
@@ -72,7 +76,13 @@ impl Cq {
         // has a power of two of entries, of which the device keeps one back.
         let total: usize = shared.iter().map(|cq| cq.ring.entries).sum();
         let wanted = (total.max(2 * entries) + 1).next_power_of_two() - 1;
-        let most = dispatcher.device().info().max_completions;
+        let device = dispatcher.device();
+        // Entries that wait for queue pairs must not use up the memory that those would need.
+        let affordable = device
+            .provider()
+            .pinning_limit()
+            .map_or(usize::MAX, |bytes| (1 << (bytes / PINNED_BYTES_PER_ENTRY).max(1).ilog2()) - 1);
+        let most = device.info().max_completions.min(affordable);
         let mut capacity = wanted.min(most).max(entries).max(1);
         let cq = loop {
             match Self::create(dispatcher, side, capacity, false) {

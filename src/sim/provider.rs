@@ -405,6 +405,10 @@ impl Provider for SimulatedDevice {
         self.context.fabric().relax();
     }
 
+    fn pinning_limit(&self) -> Option<u64> {
+        self.options.memlock
+    }
+
     fn clock(&self) -> Option<Box<dyn Clock>> {
         let fabric = self.replay.is_some().then(|| self.context.fabric().clone())?;
         Some(Box::new(move || Instant::default() + fabric.now()))

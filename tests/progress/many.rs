@@ -1,8 +1,9 @@
 //! Many connections with default options, whose completion queues the worker shares out by itself.
 
+use bluebell::QueueOptions;
 use bluebell::connect::Endpoint;
 use bluebell::mailbox::MailboxError;
-use bluebell::sim::Simulator;
+use bluebell::sim::{CardOptions, Simulator};
 
 use crate::support::{LONG, mailboxes, workers};
 
@@ -49,4 +50,21 @@ fn a_new_connection_gets_none_of_the_completions_that_a_dropped_one_left() {
         sim.settle();
     }
     assert_eq!(sim.take_findings(), []);
+}
+
+#[test]
+fn sharing_completion_queues_costs_next_to_no_locked_memory() {
+    for mebibytes in [2, 4, 8, 16] {
+        // A worker's first four queue pairs have completion queues of their own.
+        let [unshared, shared] = [4, usize::MAX].map(|on_each_worker| {
+            let card = Simulator::stepped(1).add_card(&CardOptions::new().memlock(mebibytes << 20));
+            let device = card.unwrap().open().unwrap();
+            let workers: Vec<_> = (0..50).map(|_| device.worker().unwrap()).collect();
+            let (domain, options) = (device.domain().unwrap(), QueueOptions::new());
+            let make =
+                |made: usize| workers[made / on_each_worker].queue_pair(&domain, &options).ok();
+            Vec::from_iter((0..).map_while(make)).len()
+        });
+        assert!(100 * shared >= 97 * unshared, "{shared} against {unshared} in {mebibytes} MiB");
+    }
 }

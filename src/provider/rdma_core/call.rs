@@ -42,7 +42,7 @@ pub(super) fn saturate(size: usize) -> u32 {
 }
 
 /// `RLIMIT_MEMLOCK`, unless it is unlimited.
-fn locked_limit() -> Option<u64> {
+pub(super) fn locked_limit() -> Option<u64> {
     let mut limit = libc::rlimit64 { rlim_cur: libc::RLIM64_INFINITY, rlim_max: 0 };
     // SAFETY: `limit` is writable. It stays unlimited if the call fails.
     unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &mut limit) };

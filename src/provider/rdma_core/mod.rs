@@ -119,6 +119,10 @@ impl Provider for RdmaCore {
         &self.description
     }
 
+    fn pinning_limit(&self) -> Option<u64> {
+        call::locked_limit().filter(|_| !crate::os::may_lock_any_amount())
+    }
+
     fn port(&self, port: u8) -> Result<PortInfo, Error> {
         ports::port(&self.context, port)
     }

@@ -22,6 +22,8 @@ pub(crate) struct ReadyLists {
     pub due: Rc<ReadyList>,
     woken: RefCell<Vec<Waker>>,
     wakes: Cell<u32>,
+    /// Whether an endpoint with no token has had news since the program last asked if it may sleep.
+    pub has_unnamed_news: Cell<bool>,
 }
 
 impl ReadyLists {
@@ -32,6 +34,7 @@ impl ReadyLists {
             due: Rc::default(),
             woken: Vec::with_capacity(WOKEN).into(),
             wakes: Cell::new(0),
+            has_unnamed_news: Cell::new(false),
         }
     }
 
@@ -166,6 +169,8 @@ impl Readiness {
         if self.token.get().is_some() {
             self.lists.events.mark(self.key);
             self.lists.wake_later(&self.lists.events.wakers);
+        } else {
+            self.lists.has_unnamed_news.set(true);
         }
     }
 

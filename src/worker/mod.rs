@@ -133,7 +133,7 @@ impl Worker {
     }
 
     /// Gets ready to sleep on [`descriptor`](Self::descriptor). If this says `false` there is more to
-    /// do already, so [`poll`](Self::poll) instead.
+    /// do already, so [`poll`](Self::poll) instead, and try again whatever has no token.
     ///
     /// After `true`, the descriptor turns readable at the next completion, device event, handshake
     /// message or timer, even one that comes before the sleep begins. It may also do so for nothing.
@@ -161,7 +161,8 @@ impl Worker {
         state.progress(now, Polled::NOTHING);
         state.set_countdown(now);
         // A task that has just been woken may need this thread to run.
-        armed.map(|()| state.can_sleep() && !state.has_event() && state.lists.wakes() == wakes)
+        let has_news = state.lists.has_unnamed_news.take() || state.lists.wakes() != wakes;
+        armed.map(|()| state.can_sleep() && !state.has_event() && !has_news)
     }
 
     /// The one descriptor to sleep on after [`arm`](Self::arm). Wait for input, but do not read it.

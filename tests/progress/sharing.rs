@@ -4,10 +4,11 @@ use std::iter;
 use std::time::Duration;
 
 use bluebell::Worker;
+use bluebell::connect::Listener;
 use bluebell::mailbox::{FanIn, Mailbox};
 use bluebell::sim::Simulator;
 
-use crate::support::{ECHO, FETCH, answer, client, mailboxes, pattern, server, workers};
+use crate::support::{ECHO, FETCH, LONG, answer, client, mailboxes, pattern, server, workers};
 
 type Members<'w> = FanIn<'w, Mailbox<'w, u64>>;
 
@@ -120,4 +121,17 @@ fn a_large_reply_is_pulled_while_the_caller_waits_for_a_slower_server() {
     assert_eq!(answer(&mut prompt_server), 1);
     assert_eq!(unanswered.wait(), Err(bluebell::rpc::RpcError::TimedOut));
     assert_eq!(answered.wait().map(|reply| reply == pattern(LEN, LEN as usize)), Ok(true));
+}
+
+/// Whichever call takes the socket's signal, `arm` is the last word before a sleep.
+#[test]
+fn a_loop_does_not_sleep_on_a_caller_of_a_listener_that_has_no_token() {
+    let [worker] = workers(&Simulator::new());
+    let listener = Listener::<Mailbox<u64>>::bind(&worker, "127.0.0.1:0").unwrap();
+    assert!(worker.arm().unwrap());
+    let _caller = std::net::TcpStream::connect(listener.local_addr()).unwrap();
+    assert_eq!(worker.wait_any(&[&listener], LONG), Some(0));
+    assert!(!worker.arm().unwrap());
+    // It is told once, so a loop that has stopped accepting can still sleep.
+    assert!(worker.arm().unwrap());
 }

@@ -33,15 +33,7 @@ fn build(program: &str) -> Result<PathBuf> {
 /// Builds the package alone, so that no other turns on `std` in a crate that they share.
 pub fn cargo_build(program: &str) -> Command {
     let mut cargo = workspace::cargo();
-    cargo.args([
-        "build",
-        "--package",
-        "no-std-programs",
-        "--features",
-        "programs",
-        "--bin",
-        program,
-    ]);
+    cargo.args(["build", "--package", "no-std-programs", "--features", program, "--bin", program]);
     cargo.args(["--config", "profile.dev.panic='abort'"]);
     cargo
 }

@@ -22,7 +22,7 @@ pub(crate) struct ReadyLists {
     pub due: Rc<ReadyList>,
     woken: RefCell<Vec<Waker>>,
     wakes: Cell<u32>,
-    /// Whether an endpoint with no token has had news since the program last asked if it may sleep.
+    /// Whether a listener or dialer with no token has had news since the program last asked if it may sleep.
     pub has_unnamed_news: Cell<bool>,
 }
 
@@ -169,8 +169,6 @@ impl Readiness {
         if self.token.get().is_some() {
             self.lists.events.mark(self.key);
             self.lists.wake_later(&self.lists.events.wakers);
-        } else {
-            self.lists.has_unnamed_news.set(true);
         }
     }
 

@@ -46,6 +46,9 @@ impl Drop for Snooze {
 
 impl Task for Bell {
     fn run(&self) {
+        if self.readiness.token().is_none() {
+            self.task.worker().lists.has_unnamed_news.set(true);
+        }
         self.readiness.announce();
     }
 

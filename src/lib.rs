@@ -40,7 +40,8 @@
 //!
 //! 1. A [`Device`] runs one [`DataPath`]. A [`Domain`] is the unit of trust on it.
 //! 2. Memory is a [`Region`], which peers may reach and which is never a slice, or a [`Buffer`],
-//!    which is a slice and moves into the queue while work uses it.
+//!    which is a slice and moves into the queue while work uses it. A [`Window`] opens part of a
+//!    region to one peer alone.
 //! 3. A [`Worker`] is one thread's share of the device. Its [`QueuePair`]s post the operations in
 //!    [`op`], along a [`route`]. [`bulk`] splits transfers of any size. A poll or a wait on any of a
 //!    worker's endpoints advances them all, and [`Worker::wait_any`] waits for several at once.
@@ -92,7 +93,7 @@ mod worker;
 
 pub use backend::Doorbell;
 pub use device::{Device, DeviceOptions, route};
-pub use memory::{Buffer, Buffers, Domain, MemoryOptions, Pool, Region, RemoteSpan, Span};
+pub use memory::{Buffer, Buffers, Domain, MemoryOptions, Pool, Region, RemoteSpan, Span, Window};
 pub use queue::Batch;
 pub use transport::bulk;
 pub use transport::rc::{CompletionQueue, QueueOptions, QueuePair, SharedReceiveQueue};

@@ -86,6 +86,10 @@ static bool execute_next(struct stand_in_qp *qp) {
   if (is_send) {
     length = move(body, end, be32toh(target->lkey), be64toh(target->addr), false);
     REQUIRE(length <= be32toh(target->byte_count));
+  } else if (opcode == MLX5_OPCODE_UMR) {
+    const struct mlx5_wqe_mkey_context_seg *context = (const void *)(wqe.bytes + BLOCK_BYTES);
+    stand_in_change_window(be32toh(wqe.control.imm), be64toh(context->start_addr),
+                           context->free ? 0 : be64toh(context->len));
   } else if (opcode != MLX5_OPCODE_NOP) {
     bool is_read = opcode == MLX5_OPCODE_RDMA_READ;
     REQUIRE(is_read || takes_receive || opcode == MLX5_OPCODE_RDMA_WRITE);

@@ -63,6 +63,12 @@ uint8_t *stand_in_memory(uint32_t key, uint64_t address, uint32_t length) {
   return (uint8_t *)address;
 }
 
+void stand_in_change_window(uint32_t key, uint64_t address, uint64_t length) {
+  REQUIRE(key >> 8 <= last_handle);
+  objects[key >> 8].address = address;
+  objects[key >> 8].length = length;
+}
+
 uint32_t stand_in_local_key(uint64_t address) {
   uint32_t handle = last_handle;
   while (address - objects[handle].address >= objects[handle].length)
@@ -145,6 +151,7 @@ static void query_device(struct ib_uverbs_query_device_resp *device) {
   device->max_cq = device->max_mr = device->max_pd = device->max_srq = 1 << 20;
   device->max_cqe = (1 << 22) - 1;
   device->max_qp_rd_atom = device->max_qp_init_rd_atom = 16;
+  device->device_cap_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   device->atomic_cap = IBV_ATOMIC_HCA;
   device->phys_port_cnt = 1;
   device->max_srq_wr = 32767;
@@ -273,6 +280,12 @@ static bool answer(uint32_t number, const struct command *command) {
   case IB_USER_VERBS_CMD_REG_MR:
     register_memory(command->request, command->response);
     break;
+  case IB_USER_VERBS_CMD_ALLOC_MW: {
+    struct ib_uverbs_alloc_mw_resp *response = command->response;
+    response->mw_handle = new_handle();
+    response->rkey = response->mw_handle << 8 | REMOTE_KEY_TAG;
+    break;
+  }
   case IB_USER_VERBS_CMD_CREATE_COMP_CHANNEL:
     *(uint32_t *)command->response = eventfd(0, EFD_CLOEXEC);
     break;
@@ -305,6 +318,7 @@ static bool answer(uint32_t number, const struct command *command) {
   case IB_USER_VERBS_CMD_DESTROY_AH:
   case IB_USER_VERBS_CMD_DESTROY_SRQ:
   case IB_USER_VERBS_CMD_DEREG_MR:
+  case IB_USER_VERBS_CMD_DEALLOC_MW:
   case IB_USER_VERBS_CMD_DEALLOC_PD:
     break;
   default:

@@ -48,6 +48,8 @@ struct stand_in_qp *stand_in_newest_qp(void);
 struct stand_in_qp *stand_in_find_qp(uint32_t number);
 // The bytes that a key, an address and a length name. Ends the program if they are not registered.
 uint8_t *stand_in_memory(uint32_t key, uint64_t address, uint32_t length);
+// Has a window's key name these bytes from now on.
+void stand_in_change_window(uint32_t key, uint64_t address, uint64_t length);
 // The local key of the newest registration that covers an address.
 uint32_t stand_in_local_key(uint64_t address);
 // Takes and clears one register half that has been written to, if there is one.

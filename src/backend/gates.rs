@@ -1,5 +1,6 @@
 //! The one comparison that guards each fast path, and the fence tracking that feeds it.
 
+use bluebell_mlx5::wqe::{Fence, Flags};
 use core::cell::Cell;
 
 /// For each fast path, the position at which work must end for that path to take it.
@@ -20,16 +21,28 @@ pub(super) struct Gates {
     pub verbs: Cell<u64>,
 }
 
-/// Finds the work that has to be fenced so that it cannot overtake a READ or atomic.
+/// Finds the work that has to be fenced so that it cannot overtake a READ, an atomic or a change to a
+/// window.
 pub(super) struct AutoFence {
     pub is_on: bool,
     /// The end of the newest READ or atomic that no fence follows.
     unfenced_until: Cell<u64>,
+    /// Whether the newest WQE on the direct path changes a window.
+    pub follows_window: Cell<bool>,
 }
 
 impl AutoFence {
     pub fn new(is_on: bool) -> Self {
-        Self { is_on, unfenced_until: Cell::new(0) }
+        Self { is_on, unfenced_until: Cell::new(0), follows_window: Cell::new(false) }
+    }
+
+    /// The flags of the next WQE, with a small fence if it needs one (`qp.c`, `_mlx5_post_send`).
+    #[inline(always)]
+    pub fn after_window(&self, flags: Flags) -> Flags {
+        if self.follows_window.take() && flags.fence() == Fence::NONE {
+            return flags.with_fence(Fence::SMALL);
+        }
+        flags
     }
 
     /// Whether the next WRITE, SEND or atomic needs a fence, if all before `completed` is done.

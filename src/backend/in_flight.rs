@@ -82,7 +82,7 @@ pub(super) struct InFlight {
     backlog: Cell<usize>,
     buffers: BufferQueue,
     /// The positions that the caller's work may take up.
-    capacity: u64,
+    pub capacity: u64,
     /// Work is signaled once the unsignaled tail would be this long.
     signal_interval: u64,
     /// The first work that failed.

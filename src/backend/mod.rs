@@ -25,6 +25,7 @@ mod receive;
 mod receiver;
 mod send;
 mod verbs;
+mod window;
 
 pub(crate) use batch::OpenBatch;
 pub(crate) use completion::{CqRing, Cqe, Side};

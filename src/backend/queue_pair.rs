@@ -9,17 +9,19 @@ use super::poll::SendCq;
 use super::receive::Ring;
 use super::send::{Path, State};
 use super::verbs::VerbsSend;
+use super::window::BIND_BLOCKS;
 use super::{CqRing, Doorbells, ReceiveSlots, Receiver, Sender};
 use crate::device::Object;
 use crate::provider::{CreatedQueuePair, Handle, Provider, Queue, QueuePairRequest, Route};
 use crate::work::{Counters, MAX_INLINE, Rules, largest_blocks};
-use crate::{Device, Domain, Error, Placement, QueueLimits};
+use crate::{Device, Domain, Error, Placement, QueueLimits, Window};
 use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use bluebell_mlx5::cqe::QueueWord;
 use bluebell_mlx5::wqe::MAX_SEGMENT_BYTES;
 use core::cell::{Cell, RefCell};
+use core::sync::atomic::{AtomicU64, Ordering};
 
 /// What a queue pair is to be. The sizes are within the device's limits.
 pub(crate) struct QpRequest<'a> {
@@ -52,6 +54,7 @@ pub(crate) struct QpObject {
 
 impl QpObject {
     pub fn create(doorbells: &Doorbells, asked: &QpRequest<'_>) -> Result<Parts, Error> {
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
         let &QpRequest { domain, port, send_depth, receive_depth, shared_receives, .. } = asked;
         let device = domain.device();
         let max_message = device.port(port)?.max_message.min(MAX_SEGMENT_BYTES) as usize;
@@ -128,6 +131,7 @@ impl QpObject {
             has_atomics: device.info().atomics,
             fence: AutoFence::new(asked.auto_fence),
             merger: Default::default(),
+            serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed),
         };
         Ok(Parts {
             object: Self { object: object.into(), number, domain: domain.clone() },
@@ -138,6 +142,20 @@ impl QpObject {
 
     fn provider(&self) -> &dyn Provider {
         self.domain.device().provider()
+    }
+
+    /// A window that works through this queue pair alone.
+    pub fn window(&self, sender: &Sender) -> Result<Window, Error> {
+        // Up to half of a queue is work that no completion will end, and a bind must fit beside that.
+        if matches!(sender.path, Path::Direct(_))
+            && sender.in_flight.capacity < 2 * BIND_BLOCKS as u64
+        {
+            return Err(Error::Invalid {
+                field: "send_depth",
+                problem: "is too small for binding a window; make it at least 6",
+            });
+        }
+        Window::new(&self.domain, sender.serial)
     }
 
     /// `None` once it is destroyed.

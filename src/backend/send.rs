@@ -53,6 +53,8 @@ pub(crate) struct Sender {
     pub(super) has_atomics: bool,
     pub(super) fence: AutoFence,
     pub(super) merger: Merger,
+    /// Tells it from every other send queue that the process has had.
+    pub serial: u64,
 }
 
 impl Sender {
@@ -116,7 +118,9 @@ impl Sender {
     /// The same, with a signal due for work that ends after `unsignaled_until`.
     #[inline(never)]
     fn set_gates(&self, position: u64, unsignaled_until: u64) {
-        let is_open = self.state.get() == State::Ready && !self.needs_fence();
+        let is_open = self.state.get() == State::Ready
+            && !self.needs_fence()
+            && !self.fence.follows_window.get();
         let free = self.in_flight.room_until().min(unsignaled_until);
         let mut gate = if is_open { free } else { 0 };
         match &self.path {
@@ -369,7 +373,8 @@ impl Sender {
         let doorbell = unsafe {
             match &self.path {
                 Path::Direct(direct) => {
-                    let header = head.header::<K>(signaled);
+                    let mut header = head.header::<K>(signaled);
+                    header.flags = self.fence.after_window(header.flags);
                     let wqe = build::<true>(direct.ring.place(at.start), &header, data);
                     if !is_alone {
                         return Ok(DoorbellKind::Batched);

@@ -1,9 +1,11 @@
 //! The verbs path's send queue: requests staged in memory, and posted as one list.
 #![allow(unsafe_code)]
 
+use crate::memory::Bindable;
+use crate::provider::remote_flags;
 use crate::work::Data;
 use crate::work::op::Head;
-use crate::{PostError, Span};
+use crate::{Access, PostError, Span, Window};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 use bluebell_mlx5::wqe::{DataSegment, Opcode};
@@ -152,6 +154,43 @@ impl VerbsSend {
             self.staged.set(0);
             self.post_list()
         }
+    }
+
+    /// Posts a bind under a new key, or else an invalidation. On failure, gives the `errno`.
+    ///
+    /// # Safety
+    ///
+    /// The queue has room, nothing else uses the window, and the peer may be let into the memory.
+    pub unsafe fn change_window(
+        &self,
+        position: u64,
+        window: &Window,
+        bind: Option<(u32, Bindable, Access)>,
+        signaled: bool,
+    ) -> Result<(), i32> {
+        let send_flags = if signaled { sys::IBV_SEND_SIGNALED } else { 0 };
+        let mut request = sys::ibv_send_wr { wr_id: position, send_flags, ..Default::default() };
+        let mw = window.handle().object::<sys::ibv_mw>();
+        if let Some((rkey, Bindable { span, registration }, access)) = bind {
+            let bind_info = sys::ibv_mw_bind_info {
+                mr: registration.object(),
+                addr: span.address,
+                length: span.len as u64,
+                mw_access_flags: remote_flags(access),
+            };
+            request.opcode = sys::IBV_WR_BIND_MW;
+            request.bind_mw = sys::ibv_send_wr_bind_mw { mw, rkey, bind_info };
+        } else {
+            (request.opcode, request.imm_data) = (sys::IBV_WR_LOCAL_INV, window.key);
+        }
+        let mut refused = core::mem::MaybeUninit::uninit();
+        // SAFETY: the queue pair and the window are live, and the caller vouches for the rest. Providers
+        // read a window's present key from its object, and never update it (`qp.c`, `_mlx5_post_send`).
+        let result = unsafe {
+            (*mw).rkey = window.key;
+            sys::ibv_post_send(self.queue_pair.as_ptr(), &mut request, refused.as_mut_ptr())
+        };
+        if result == 0 { Ok(()) } else { Err(post_errno(result)) }
     }
 
     /// Posts the list that starts with the first request.

@@ -14,6 +14,7 @@ mod region;
 mod registered;
 mod span;
 mod span_bytes;
+mod window;
 mod word;
 
 pub use buffer::{Buffer, Buffers};
@@ -24,4 +25,6 @@ pub use pages::MemoryOptions;
 pub use pool::Pool;
 pub use region::Region;
 pub use span::{RemoteSpan, Span};
+pub use window::Window;
+pub(crate) use window::{Bindable, WindowState};
 pub(crate) use word::Word;

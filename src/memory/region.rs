@@ -4,7 +4,7 @@
 use super::pages::{MemoryOptions, Pages};
 use super::quarantine::Vacated;
 use super::registered::{Backing, Registered};
-use super::{Domain, RemoteSpan, Span};
+use super::{Bindable, Domain, RemoteSpan, Span};
 use crate::provider::Handle;
 use crate::{Access, Error, PostError, Rejected};
 use alloc::vec::Vec;
@@ -139,6 +139,11 @@ impl Region {
             len: self.len(),
             key: self.registered.remote_key,
         }
+    }
+
+    /// The `len` bytes from `offset`, for a window.
+    pub(crate) fn bindable(&self, offset: usize, len: usize) -> Result<Bindable, PostError> {
+        Ok(Bindable { span: self.span().slice(offset, len)?, registration: self.handle() })
     }
 
     pub(crate) fn handle(&self) -> Handle {

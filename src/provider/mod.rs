@@ -23,11 +23,27 @@ pub(crate) struct Handle {
     pub raw: usize,
 }
 
+impl Handle {
+    /// The libibverbs object, if rdma-core made it.
+    pub fn object<T>(self) -> *mut T {
+        core::ptr::with_exposed_provenance_mut(self.raw)
+    }
+}
+
+/// The `ibv_access_flags` of a peer's rights.
+pub(crate) fn remote_flags(access: Access) -> u32 {
+    let flag = |wanted, flag| if access.contains(wanted) { flag } else { 0 };
+    flag(Access::REMOTE_READ, sys::IBV_ACCESS_REMOTE_READ)
+        | flag(Access::REMOTE_WRITE, sys::IBV_ACCESS_REMOTE_WRITE)
+        | flag(Access::REMOTE_ATOMIC, sys::IBV_ACCESS_REMOTE_ATOMIC)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Domain,
     ThreadDomain,
     Memory,
+    Window,
     Channel,
     CompletionQueue,
     SharedReceiveQueue,
@@ -189,8 +205,8 @@ pub(crate) trait Provider: Send + Sync + 'static {
     /// A private doorbell register, or `None` if the device has none, or none left.
     fn create_thread_domain(&self) -> Result<Option<Handle>, Error>;
 
-    /// Registers memory, always with local write access. Work names its first byte `iova`, which
-    /// has the same offset in a page.
+    /// Registers memory, always with local write access and, if the device has windows, the right to
+    /// bind them. Work names its first byte `iova`, which has the same offset in a page.
     ///
     /// # Safety
     ///
@@ -204,6 +220,9 @@ pub(crate) trait Provider: Send + Sync + 'static {
         access: Access,
         relaxed_ordering: bool,
     ) -> Result<Registration, Error>;
+
+    /// A free type 2 memory window, and its key.
+    fn create_window(&self, domain: Handle) -> Result<(Handle, u32), Error>;
 
     /// A completion channel and its descriptor, which does not block and is readable while an
     /// event waits.

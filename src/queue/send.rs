@@ -2,9 +2,10 @@
 
 use super::Reservation;
 use crate::backend::{Completions, CqRing, Sender};
+use crate::memory::Bindable;
 use crate::work::Counters;
-use crate::work::op::{self, Kind, Work, kind};
-use crate::{PostError, QueueLimits, Rejected, RemoteSpan, Source, Ticket};
+use crate::work::op::{self, Kind, Signal, Work, kind};
+use crate::{Access, PostError, QueueLimits, Rejected, RemoteSpan, Source, Ticket, Window};
 use alloc::rc::Rc;
 use alloc::sync::Arc;
 
@@ -77,6 +78,20 @@ impl SendQueue {
                 self.notify_on_completion();
             }
         })
+    }
+
+    /// Opens `memory` to the peer, for all work that is posted later to speak of.
+    pub fn bind(
+        &self,
+        window: &mut Window,
+        (memory, access): (Bindable, Access),
+        signal: Signal,
+    ) -> Result<(RemoteSpan, Ticket), PostError> {
+        self.sender.bind(window, (memory, access), signal, self.reaper())
+    }
+
+    pub fn invalidate(&self, window: &mut Window, id: u64) -> Result<Ticket, PostError> {
+        self.sender.invalidate(window, id, self.reaper())
     }
 
     /// Whether signaled work has succeeded. The caller's completions are left for it to poll.

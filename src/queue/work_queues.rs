@@ -7,7 +7,7 @@ use super::{Readiness, Reservation};
 use crate::backend::{Cqe, Parts, Poll, QpObject, Side};
 use crate::provider::{Handle, Route};
 use crate::work::{op, unlikely};
-use crate::{Cause, Completion, Domain, Error, Failure, Placement, Received, RemoteSpan};
+use crate::{Cause, Completion, Domain, Error, Failure, Placement, Received, RemoteSpan, Window};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use bluebell_mlx5::prefetch;
@@ -59,6 +59,10 @@ impl WorkQueues {
 
     pub fn connect(&self, route: &Route) -> Result<(), Error> {
         self.object.connect(&self.send.sender, route)
+    }
+
+    pub fn window(&self) -> Result<Window, Error> {
+        self.object.window(&self.send.sender)
     }
 
     pub fn placement(&self) -> Placement {

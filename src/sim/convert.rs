@@ -22,8 +22,8 @@ pub(super) fn card(
         Placement::Within128Bytes => sim::Placement::Blocks,
         Placement::WholeMessage => sim::Placement::InOrder,
     };
-    let &CardOptions { read_depth, reuse_keys, .. } = options;
-    Ok(sim::CardConfig { placement, read_depth, reuse_keys, ..config })
+    let &CardOptions { read_depth, reuse_keys, windows, .. } = options;
+    Ok(sim::CardConfig { placement, read_depth, reuse_keys, windows, ..config })
 }
 
 pub(super) fn adjust_port(port: &mut sim::Port, options: &CardOptions) {
@@ -118,11 +118,12 @@ pub(super) fn device_info(config: &sim::CardConfig) -> DeviceInfo {
         max_initiator_depth: config.read_depth,
         max_responder_depth: config.read_depth,
         atomics: true,
+        windows: config.windows,
     }
 }
 
 pub(super) fn access(access: Access, relaxed_ordering: bool) -> sim::Access {
-    let mut rights = sim::Access::LOCAL_WRITE;
+    let mut rights = sim::Access::LOCAL_WRITE | sim::Access::WINDOW_BIND;
     rights.set(sim::Access::REMOTE_WRITE, access.contains(Access::REMOTE_WRITE));
     rights.set(sim::Access::REMOTE_READ, access.contains(Access::REMOTE_READ));
     rights.set(sim::Access::REMOTE_ATOMIC, access.contains(Access::REMOTE_ATOMIC));

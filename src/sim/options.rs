@@ -68,6 +68,7 @@ pub struct CardOptions {
     pub(super) gids: Option<Vec<GidEntry>>,
     pub(super) memlock: Option<u64>,
     pub(super) reuse_keys: bool,
+    pub(super) windows: bool,
 }
 
 impl Default for CardOptions {
@@ -91,6 +92,7 @@ impl CardOptions {
             gids: None,
             memlock: None,
             reuse_keys: true,
+            windows: true,
         }
     }
 
@@ -160,6 +162,12 @@ impl CardOptions {
     /// can happen under Linux. Otherwise a key returns only after 256 registrations.
     pub fn reuse_keys(mut self, reuse: bool) -> Self {
         self.reuse_keys = reuse;
+        self
+    }
+
+    /// Whether it has [memory windows](crate::Window), which is the default.
+    pub fn windows(mut self, available: bool) -> Self {
+        self.windows = available;
         self
     }
 }

@@ -216,6 +216,11 @@ impl Provider for SimulatedDevice {
         Ok(Registration { handle: handle(Kind::Memory, key), local_key: key, remote_key: key })
     }
 
+    fn create_window(&self, domain: Handle) -> Result<(Handle, u32), Error> {
+        let key = self.context.create_window(number(domain)).map_err(call("ibv_alloc_mw"))?;
+        Ok((handle(Kind::Window, key), key))
+    }
+
     fn create_channel(&self) -> Result<(Handle, c_int), Error> {
         let descriptor = self.events.create_channel()?;
         Ok((handle(Kind::Channel, descriptor as u32), descriptor))
@@ -377,6 +382,7 @@ impl Provider for SimulatedDevice {
             _ if self.is_removed() => {}
             Kind::Domain => context.destroy_pd(number).map_err(call("ibv_dealloc_pd"))?,
             Kind::Memory => context.deregister(number).map_err(call("ibv_dereg_mr"))?,
+            Kind::Window => context.destroy_window(number).map_err(call("ibv_dealloc_mw"))?,
             Kind::CompletionQueue => {
                 context.destroy_cq(number).map_err(call("ibv_destroy_cq"))?;
                 self.events.forget_completion_queue(number);

@@ -57,6 +57,8 @@ pub struct DeviceInfo {
     pub max_responder_depth: u8,
     /// Whether it has compare-and-swap and fetch-and-add.
     pub atomics: bool,
+    /// Whether it has type 2 [memory windows](crate::Window).
+    pub windows: bool,
 }
 
 impl DeviceInfo {

@@ -270,12 +270,24 @@ pub enum PostError {
     /// An atomic whose result would not go to exactly eight bytes in one piece.
     #[error("an atomic's local target must be one piece of 8 bytes")]
     AtomicLength,
-    /// An atomic on a device that has none, or a READ or atomic on a route that allows none.
+    /// An atomic or a window on a device that has none, or a READ or atomic on a route that allows none.
     #[error("the device or the route does not support this operation")]
     Unsupported,
     /// Memory that was registered in another domain than the queue's.
     #[error("the memory belongs to another domain")]
     WrongDomain,
+    /// A window that another queue pair made.
+    #[error("the window belongs to another queue pair")]
+    WrongQueuePair,
+    /// A bind of a window that is bound, or whose invalidation has not completed.
+    #[error("the window is not free; invalidate it, and wait for that to complete")]
+    WindowBusy,
+    /// An invalidation of a window that is not bound.
+    #[error("the window is not bound")]
+    WindowNotBound,
+    /// A bind of no bytes, or of 2 GiB or more.
+    #[error("a window must open at least one byte, and less than 2 GiB")]
+    WindowLength,
     /// The verbs provider refused work that the library had found valid.
     #[error("the provider refused the work: {}", Errno::Verbs(*.0))]
     Provider(i32),

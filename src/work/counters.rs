@@ -42,6 +42,8 @@ statistics! {
         two_sided_bytes,
         /// The library's own WRITEs, for flushes and keepalives. They are not among those above.
         control_writes,
+        /// Binds and invalidations of windows. They send nothing.
+        window_changes,
         /// Requests on the wire: one-sided, two-sided and control.
         requests,
         /// Operations that were merged into the one before, and so are no requests of their own.
@@ -116,6 +118,7 @@ struct Row {
 pub(crate) struct Counters {
     rows: [Row; OPCODES.len()],
     control: Row,
+    windows: Row,
     verbs: bool,
     /// Batches of one request, by `DoorbellKind`.
     lone_batches: [Counter; 2],
@@ -181,6 +184,10 @@ impl Counters {
         self.control.posted[0][doorbell as usize].add(1);
     }
 
+    pub fn posted_window_change(&self, doorbell: DoorbellKind) {
+        self.windows.posted[0][doorbell as usize].add(1);
+    }
+
     pub fn rang_lone_batch(&self, blueflame: bool) {
         self.lone_batches
             [if blueflame { DoorbellKind::BlueFlame } else { DoorbellKind::Plain } as usize]
@@ -199,7 +206,7 @@ impl Source<QueueStats> for Counters {
         let sum = |counters: &[Counter]| counters.iter().map(Counter::get).sum::<u64>();
         let posted = |row: &Row| sum(row.posted.as_flattened());
         let doorbell = |doorbell: DoorbellKind| {
-            let rows = self.rows.iter().chain([&self.control]);
+            let rows = self.rows.iter().chain([&self.control, &self.windows]);
             let posts = rows
                 .flat_map(|row| &row.posted)
                 .map(|by_doorbell| by_doorbell[doorbell as usize].get());
@@ -242,6 +249,7 @@ impl Source<QueueStats> for Counters {
             two_sided,
             two_sided_bytes: immediate_write_bytes + send_bytes + immediate_send_bytes,
             control_writes,
+            window_changes: posted(&self.windows),
             requests: one_sided + two_sided + control_writes,
             merged: self.merged.get(),
             inlined: self.rows.iter().map(|row| sum(&row.posted[1])).sum(),

@@ -79,6 +79,21 @@ pub(crate) struct Head {
     pub solicited: bool,
 }
 
+/// Whether work of the library's own has a CQE when it succeeds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Signal {
+    None,
+    /// It has, so that its ticket can be asked about, and gives no completion.
+    Quiet,
+    Reported(u64),
+}
+
+impl Signal {
+    pub fn id(self) -> Option<u64> {
+        if let Self::Reported(id) = self { Some(id) } else { None }
+    }
+}
+
 impl<P, K> Work<P, K> {
     #[inline(always)]
     fn new(payload: P, remote: RemoteSpan, swap_or_add: u64, compare: u64) -> Self {

@@ -17,3 +17,4 @@ mod rpc;
 mod snapshot;
 #[path = "../common/task.rs"]
 mod task;
+mod windows;

@@ -9,4 +9,5 @@ mod receives;
 mod reference;
 mod sends;
 mod twins;
+mod windows;
 mod work;

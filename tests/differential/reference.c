@@ -12,7 +12,8 @@ struct options {
   bool shares_receives;
 };
 
-// One work request, with verbs' own opcodes and flags.
+// One work request, with verbs' own opcodes and flags. A window's key is `remote_key`. Its bind has the
+// next key in `immediate`, the rights in `swap`, and the memory as its one segment.
 struct request {
   uint64_t id, remote_address, compare_or_add, swap;
   uint32_t opcode, flags, immediate, remote_key, segment_count;
@@ -66,6 +67,8 @@ struct ibv_qp *reference_open(const struct options *options) {
 // Posts the requests as one list, which libmlx5 rings in once.
 void reference_post(struct ibv_qp *qp, struct request *requests, size_t count) {
   struct ibv_send_wr list[count], *refused;
+  struct ibv_mw windows[count];
+  struct ibv_mr regions[count];
   for (size_t i = 0; i < count; i++) {
     struct request *request = &requests[i];
     list[i] = (struct ibv_send_wr){
@@ -82,6 +85,16 @@ void reference_post(struct ibv_qp *qp, struct request *requests, size_t count) {
       list[i].wr.atomic.compare_add = request->compare_or_add;
       list[i].wr.atomic.swap = request->swap;
       list[i].wr.atomic.rkey = request->remote_key;
+    } else if (request->opcode == IBV_WR_LOCAL_INV) {
+      list[i].invalidate_rkey = request->remote_key;
+    } else if (request->opcode == IBV_WR_BIND_MW) {
+      const struct ibv_sge *memory = request->segments;
+      windows[i] = (struct ibv_mw){.rkey = request->remote_key, .type = IBV_MW_TYPE_2};
+      regions[i] = (struct ibv_mr){.lkey = memory->lkey};
+      list[i].num_sge = list[i].imm_data = 0;
+      list[i].bind_mw.mw = &windows[i];
+      list[i].bind_mw.rkey = request->immediate;
+      list[i].bind_mw.bind_info = (struct ibv_mw_bind_info){&regions[i], memory->addr, memory->length, request->swap};
     } else {
       list[i].wr.rdma.remote_addr = request->remote_address;
       list[i].wr.rdma.rkey = request->remote_key;

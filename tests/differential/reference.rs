@@ -29,6 +29,8 @@ pub enum Opcode {
     Read,
     CompareSwap,
     FetchAdd,
+    Invalidate,
+    Bind,
 }
 
 /// `struct ibv_sge`.

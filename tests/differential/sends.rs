@@ -8,11 +8,14 @@ use bluebell::{Batch, PostError, Ticket};
 use crate::device::{BLOCK_BYTES, Cqe, Side};
 use crate::reference::{Options, Request};
 use crate::twins::{SMALL, Twins, with_twins};
+use crate::windows::Windows;
 use crate::work::Workshop;
 
 /// What both rings hold where nothing has been written since the device let go.
 const UNWRITTEN: u8 = 0xa5;
 const QP_NUMBER: Range<usize> = 4..7;
+/// A whole bind has this opcode and these UMR flags, and names its queue pair again.
+const BIND: ([u8; 2], Range<usize>) = ([0x25, 0xb0], 68..71);
 
 #[test]
 #[ignore = "needs libmlx5 on the stand-in: cargo xtask differential"]
@@ -36,7 +39,8 @@ fn a_million_requests_leave_what_libmlx5_leaves() {
         with_twins(options, auto_fence, seed, |twins| {
             (0..twins.rings.send_blocks())
                 .for_each(|block| twins.rings.fill_block(block, UNWRITTEN));
-            let mut run = Run { twins, seen: &mut seen, auto_fence, state: State::default() };
+            let (windows, state) = (Windows::new(&twins.ours), State::default());
+            let mut run = Run { twins, windows, seen: &mut seen, auto_fence, state };
             while run.state.requests < REQUESTS_EACH {
                 run.step();
             }
@@ -54,7 +58,7 @@ fn a_million_requests_leave_what_libmlx5_leaves() {
 /// How often the run met each case that it is there for.
 #[derive(Clone, Copy, Debug, Default)]
 struct Seen {
-    entry_points: [usize; 5],
+    entry_points: [usize; 6],
     merged: usize,
     full: usize,
     added_signals: usize,
@@ -80,6 +84,7 @@ struct State {
 
 struct Run<'a, 'w> {
     twins: &'a mut Twins<'w>,
+    windows: Windows,
     seen: &'a mut Seen,
     auto_fence: bool,
     state: State,
@@ -153,7 +158,7 @@ impl Run<'_, '_> {
     fn step(&mut self) {
         let Twins { ours, workshop, .. } = self.twins;
         let mut accepted = Accepted::default();
-        let entry_point = [0, 0, 0, 0, 0, 0, 1, 2, 3, 4][workshop.random.usize(..10)];
+        let entry_point = [0, 0, 0, 0, 0, 0, 1, 2, 3, 4, 5, 5][workshop.random.usize(..12)];
         match entry_point {
             0 => accepted.add(workshop.post_any(ours)),
             1 => ours.batch(|batch| accepted.fill(batch, workshop)),
@@ -162,6 +167,11 @@ impl Run<'_, '_> {
                 let (chain, result) = workshop.post_chain(ours);
                 let taken = accepted.took(result);
                 accepted.requests.extend(taken.map(|_| chain).into_iter().flatten());
+            }
+            5 => {
+                let changed = self.windows.change(ours, &mut workshop.random);
+                let request = changed.and_then(|changed| accepted.took(changed));
+                accepted.requests.extend(request);
             }
             _ => {
                 let id = workshop.random.u64(..);
@@ -198,7 +208,7 @@ impl Run<'_, '_> {
                 request.flags |= Request::SIGNALED;
                 self.state.signaled.push_back(Signaled { blocks: first..self.state.producer, id });
             }
-            if control[11] & 0xe0 != 0 && self.auto_fence {
+            if control[11] & 0x80 != 0 && self.auto_fence {
                 self.seen.added_fences += usize::from(!request.has(Request::FENCE));
                 request.flags |= Request::FENCE;
             }
@@ -240,7 +250,11 @@ impl Run<'_, '_> {
     /// Both begin with a control segment, and so with their own queue pair's number.
     fn assert_same_bytes(&self, ours: &[u8], theirs: &[u8], what: &str, block: u32) {
         let mut expected = theirs.to_vec();
-        expected[QP_NUMBER].copy_from_slice(&self.twins.rings.number().to_be_bytes()[1..]);
+        let number = &self.twins.rings.number().to_be_bytes()[1..];
+        expected[QP_NUMBER].copy_from_slice(number);
+        if [theirs[3], theirs[16]] == BIND.0 {
+            expected[BIND.1].copy_from_slice(number);
+        }
         let agrees = |(ours, theirs): (&u8, &u8)| ours == theirs || *theirs == UNWRITTEN;
         if ours != expected && !ours.iter().zip(&expected).all(agrees) {
             let show = |bytes: &[u8]| -> String {

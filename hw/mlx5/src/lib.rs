@@ -2,7 +2,7 @@
 //!
 //! From the bottom up:
 //!
-//! - [`wqe`] and [`cqe`] are the formats. They are plain values, and safe.
+//! - [`wqe`], [`window`] and [`cqe`] are the formats. They are plain values, and safe.
 //! - [`explain`] takes them apart for people, and says why work fails.
 //! - [`barrier`] orders the CPU's accesses against the device's.
 //! - A [`record`] and a [`Register`] are the two halves of a doorbell: a word in host memory, and MMIO.
@@ -26,6 +26,7 @@ mod receive;
 pub mod record;
 mod register;
 mod send;
+pub mod window;
 pub mod wqe;
 
 #[doc(hidden)]

@@ -3,9 +3,10 @@
 
 use crate::record::{self, Record};
 use crate::register::{self, Register};
+use crate::window::Change;
 use crate::wqe::{
     self, BLOCK_BYTES, ControlSegment, ControlWord, Counting, DataSegment, Flags, Header,
-    InlineHeader, UNIT_BYTES,
+    InlineHeader, Opcode, UNIT_BYTES,
 };
 use crate::{Be32, Be64, barrier};
 use core::mem::offset_of;
@@ -152,6 +153,20 @@ impl<'ring> Place<'ring> {
             wqe.append(header.atomic);
         }
         WqeBuilder { wqe, header: *header }
+    }
+
+    /// Writes a WQE here that changes the type 2 window whose key is now `key`.
+    ///
+    /// # Safety
+    ///
+    /// The device has finished with every block that the WQE will take up.
+    pub unsafe fn change_window(self, key: u32, change: Change, flags: Flags) -> Wqe<'ring, true> {
+        let header = Header { flags, immediate: Be32::new(key), ..Header::new(Opcode::UMR) };
+        // SAFETY: the caller vouches for the blocks, and no change is near the largest WQE.
+        let mut builder = unsafe { self.begin::<true>(&header) };
+        let qpn = self.control.word(Opcode::UMR, 0).qpn();
+        change.body(qpn).for_each(|unit| builder.wqe.append(unit));
+        builder.finish()
     }
 
     /// As [`Wqe::ring_plain`], for a caller that knows where the WQE ends.

@@ -276,6 +276,8 @@ pub struct CardConfig {
     /// Give a new memory region the very key of the last one freed, as Linux can from its cache of
     /// keys (hw/mlx5/mr.c, `pop_mkey_locked`). Otherwise a key returns after 256 registrations.
     pub reuse_keys: bool,
+    /// Whether it has memory windows.
+    pub windows: bool,
 }
 
 impl CardConfig {
@@ -300,6 +302,7 @@ impl CardConfig {
             placement: Placement::Any,
             read_depth: 16,
             reuse_keys: true,
+            windows: true,
         }
     }
 }

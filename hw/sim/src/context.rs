@@ -77,6 +77,16 @@ impl Context {
         self.command(|engine, owner| engine.deregister(owner, key))
     }
 
+    /// Creates a free memory window, and returns its key.
+    pub fn create_window(&self, pd: u32) -> Result<u32, Errno> {
+        self.set_up(|engine, owner| engine.create_window(owner, pd))
+    }
+
+    /// Destroys a memory window, bound or not, by any key that it has had.
+    pub fn destroy_window(&self, key: u32) -> Result<(), Errno> {
+        self.command(|engine, owner| engine.destroy_window(owner, key))
+    }
+
     /// Creates a completion queue.
     pub fn create_cq(&self, init: &CqInit) -> Result<u32, Errno> {
         self.set_up(|engine, owner| engine.create_cq(owner, init))

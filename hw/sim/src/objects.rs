@@ -13,6 +13,8 @@ bitflags::bitflags! {
         const REMOTE_READ = 1 << 2;
         /// Peers may use atomics.
         const REMOTE_ATOMIC = 1 << 3;
+        /// Memory windows may be bound to it.
+        const WINDOW_BIND = 1 << 4;
         /// Writes may land in any order.
         const RELAXED_ORDERING = 1 << 20;
     }

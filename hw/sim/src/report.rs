@@ -14,6 +14,8 @@ pub struct Objects {
     pub domains: usize,
     /// Memory regions.
     pub regions: usize,
+    /// Memory windows.
+    pub windows: usize,
     /// Completion queues.
     pub completion_queues: usize,
     /// Shared receive queues.
@@ -78,7 +80,8 @@ pub enum Mistake {
     OverwrittenWqe,
     /// A completion had no free entry.
     CqOverrun,
-    /// Unfenced work touches memory that an outstanding READ or atomic touches.
+    /// Unfenced work touches memory that an outstanding READ or atomic touches, or follows a change to
+    /// a memory window.
     MissingFence,
     /// A doorbell names a WQE that the doorbell record does not cover.
     MissingRecord,

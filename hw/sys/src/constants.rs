@@ -69,7 +69,14 @@ c_constants! {
         IBV_ACCESS_REMOTE_WRITE = 1 << 1,
         IBV_ACCESS_REMOTE_READ = 1 << 2,
         IBV_ACCESS_REMOTE_ATOMIC = 1 << 3,
+        IBV_ACCESS_MW_BIND = 1 << 4,
         IBV_ACCESS_RELAXED_ORDERING = 1 << 20,
+    }
+    "ibv_device_cap_flags": u32 {
+        IBV_DEVICE_MEM_WINDOW_TYPE_2B = 1 << 24,
+    }
+    "ibv_mw_type": u32 {
+        IBV_MW_TYPE_2 = 2,
     }
     "ibv_qp_type": u32 {
         IBV_QPT_RC = 2,
@@ -119,6 +126,8 @@ c_constants! {
         IBV_WR_RDMA_READ = 4,
         IBV_WR_ATOMIC_CMP_AND_SWP = 5,
         IBV_WR_ATOMIC_FETCH_AND_ADD = 6,
+        IBV_WR_LOCAL_INV = 7,
+        IBV_WR_BIND_MW = 8,
     }
     "ibv_send_flags": u32 {
         IBV_SEND_FENCE = 1 << 0,

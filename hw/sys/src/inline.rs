@@ -7,8 +7,8 @@ use core::ptr;
 use memoffset::offset_of;
 
 use crate::{
-    ibv_context, ibv_cq, ibv_parent_domain_init_attr, ibv_pd, ibv_qp, ibv_recv_wr, ibv_send_wr,
-    ibv_srq, ibv_td, ibv_td_init_attr, ibv_wc, verbs_context,
+    ibv_context, ibv_cq, ibv_mw, ibv_parent_domain_init_attr, ibv_pd, ibv_qp, ibv_recv_wr,
+    ibv_send_wr, ibv_srq, ibv_td, ibv_td_init_attr, ibv_wc, verbs_context,
 };
 
 /// Posts a list of send requests. Returns 0, or an errno and the first unposted one in `bad_wr`.
@@ -84,6 +84,26 @@ pub unsafe fn ibv_req_notify_cq(cq: *mut ibv_cq, solicited_only: c_int) -> c_int
     // SAFETY: the caller vouches for the arguments, and the slot is never null: libibverbs fills
     // it with a stub where the provider does not (dummy_ops.c `verbs_dummy_ops`).
     unsafe { (*(*cq).context).ops.req_notify_cq.unwrap_unchecked()(cq, solicited_only) }
+}
+
+/// Allocates a memory window. Returns null and sets `errno` on failure.
+///
+/// # Safety
+///
+/// `pd` is live.
+pub unsafe fn ibv_alloc_mw(pd: *mut ibv_pd, mw_type: u32) -> *mut ibv_mw {
+    // SAFETY: the caller vouches for `pd`, and so for its context.
+    unsafe { (*(*pd).context).ops.alloc_mw.map_or_else(unsupported, |alloc| alloc(pd, mw_type)) }
+}
+
+/// Frees a memory window. Returns 0 or an errno.
+///
+/// # Safety
+///
+/// `mw` is live, and is not used again if this succeeds.
+pub unsafe fn ibv_dealloc_mw(mw: *mut ibv_mw) -> c_int {
+    // SAFETY: the caller vouches for `mw`, and so for its context.
+    unsafe { (*(*mw).context).ops.dealloc_mw.map_or(libc::EOPNOTSUPP, |dealloc| dealloc(mw)) }
 }
 
 /// Allocates a thread domain. Returns null and sets `errno` on failure.

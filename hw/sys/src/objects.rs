@@ -27,7 +27,11 @@ c_types! {
 
     /// The provider's data path, which the header's inline functions call.
     struct ibv_context_ops("struct ibv_context_ops", Whole, 256) {
-        0 => _before_poll_cq: [usize; 11],
+        0 => _before_alloc_mw: [usize; 7],
+        56 => alloc_mw: Option<unsafe extern "C" fn(*mut ibv_pd, u32) -> *mut ibv_mw>,
+        64 => _bind_mw: usize,
+        72 => dealloc_mw: Option<unsafe extern "C" fn(*mut ibv_mw) -> c_int>,
+        80 => _create_cq: usize,
         88 => poll_cq: Option<PollCq>,
         96 => req_notify_cq: Option<ReqNotifyCq>,
         104 => _before_post_srq_recv: [usize; 7],
@@ -182,6 +186,14 @@ c_types! {
         32 => handle: u32,
         36 => lkey: u32,
         40 => rkey: u32,
+    }
+
+    /// A memory window. Whoever binds one of type 2 keeps `rkey` up to date.
+    struct ibv_mw("struct ibv_mw", Prefix, 24) {
+        0 => context: *mut ibv_context,
+        8 => pd: *mut ibv_pd,
+        16 => rkey: u32,
+        20 => handle: u32,
     }
 
     /// A descriptor that becomes readable when an armed completion queue gets an entry.

@@ -2,6 +2,8 @@
 
 use core::ffi::c_int;
 
+use crate::{ibv_mr, ibv_mw};
+
 c_types! {
     /// One piece of registered memory.
     struct ibv_sge("struct ibv_sge", Whole, 16) {
@@ -30,7 +32,22 @@ c_types! {
         0 => atomic: ibv_send_wr_atomic,
     }
 
-    /// A request for the send queue. `imm_data` is big-endian.
+    /// What a memory window is to open.
+    struct ibv_mw_bind_info("struct ibv_mw_bind_info", Whole, 32) {
+        0 => mr: *mut ibv_mr,
+        8 => addr: u64,
+        16 => length: u64,
+        24 => mw_access_flags: u32,
+    }
+
+    /// The window of a bind, and its next key.
+    struct ibv_send_wr_bind_mw(member_of!("ibv_send_wr", "bind_mw"), Whole, 48) {
+        0 => mw: *mut ibv_mw,
+        8 => rkey: u32,
+        16 => bind_info: ibv_mw_bind_info,
+    }
+
+    /// A request for the send queue. `imm_data` is big-endian, unless it is a key to invalidate.
     struct ibv_send_wr("struct ibv_send_wr", Whole, 128) {
         0 => wr_id: u64,
         8 => next: *mut ibv_send_wr,
@@ -40,7 +57,8 @@ c_types! {
         32 => send_flags: u32,
         36 => imm_data: u32,
         40 => wr: ibv_send_wr_wr,
-        72 => _other_transports: [u64; 7],
+        72 => _other_transports: u64,
+        80 => bind_mw: ibv_send_wr_bind_mw,
     }
 
     /// A request for a receive queue.

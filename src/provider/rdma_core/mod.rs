@@ -85,10 +85,6 @@ impl Handle {
     fn of<T>(kind: Kind, object: NonNull<T>) -> Self {
         Self { kind, raw: object.as_ptr().expose_provenance() }
     }
-
-    fn object<T>(self) -> *mut T {
-        ptr::with_exposed_provenance_mut(self.raw)
-    }
 }
 
 impl RdmaCore {
@@ -171,9 +167,8 @@ impl Provider for RdmaCore {
     ) -> Result<Registration, Error> {
         let flag = |wanted, flag| if wanted { flag } else { 0 };
         let flags = sys::IBV_ACCESS_LOCAL_WRITE
-            | flag(access.contains(Access::REMOTE_READ), sys::IBV_ACCESS_REMOTE_READ)
-            | flag(access.contains(Access::REMOTE_WRITE), sys::IBV_ACCESS_REMOTE_WRITE)
-            | flag(access.contains(Access::REMOTE_ATOMIC), sys::IBV_ACCESS_REMOTE_ATOMIC)
+            | super::remote_flags(access)
+            | flag(self.description.info.windows, sys::IBV_ACCESS_MW_BIND)
             | flag(relaxed_ordering, sys::IBV_ACCESS_RELAXED_ORDERING);
         let (start, len) = (memory.cast::<c_void>().as_ptr(), memory.len());
         // SAFETY: the domain is live, and the caller vouches for the memory.
@@ -187,6 +182,14 @@ impl Provider for RdmaCore {
             local_key: lkey,
             remote_key: rkey,
         })
+    }
+
+    fn create_window(&self, domain: Handle) -> Result<(Handle, u32), Error> {
+        // SAFETY: the domain is live.
+        let allocate = || unsafe { sys::ibv_alloc_mw(domain.object(), sys::IBV_MW_TYPE_2) };
+        let window = created("ibv_alloc_mw", allocate)?;
+        // SAFETY: the window was just created, and nothing else knows it.
+        Ok((Handle::of(Kind::Window, window), unsafe { window.read().rkey }))
     }
 
     fn create_channel(&self) -> Result<(Handle, c_int), Error> {
@@ -278,6 +281,9 @@ impl Provider for RdmaCore {
                     succeeded("ibv_dealloc_td", || sys::ibv_dealloc_td(handle.object()))
                 }
                 Kind::Memory => succeeded("ibv_dereg_mr", || (verbs.ibv_dereg_mr)(handle.object())),
+                Kind::Window => {
+                    succeeded("ibv_dealloc_mw", || sys::ibv_dealloc_mw(handle.object()))
+                }
                 Kind::Channel => succeeded("ibv_destroy_comp_channel", || {
                     (verbs.ibv_destroy_comp_channel)(handle.object())
                 }),

@@ -127,6 +127,7 @@ fn identify(context: &Context, device: &sys::ibv_device) -> Result<DeviceInfo, E
         max_initiator_depth: depth(attr.max_qp_init_rd_atom),
         max_responder_depth: depth(attr.max_qp_rd_atom),
         atomics: attr.atomic_cap != sys::IBV_ATOMIC_NONE,
+        windows: attr.device_cap_flags & sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0,
     })
 }
 

@@ -129,7 +129,8 @@ fn create_for_adoption(
 }
 
 /// Naming the operations spares each WQE the 192 bytes that libmlx5 would budget for binding a
-/// memory window (`verbs.c`, `_sq_overhead`), which keeps the ring small enough to stay in cache.
+/// memory window (`verbs.c`, `_sq_overhead`), which keeps the ring small enough to stay in cache. The
+/// kernel never sees the list, so the direct path can bind all the same.
 fn operations(atomics: bool) -> u64 {
     let atomic = sys::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | sys::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
     sys::IBV_QP_EX_WITH_RDMA_WRITE

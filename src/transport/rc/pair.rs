@@ -5,15 +5,18 @@ use crate::backend::FlatRc;
 use crate::queue::{Batch, WorkQueues};
 use crate::route::{Address, Local};
 use crate::stats::{self, Source as _};
-use crate::work::op::{Kind, Outbound, Work};
+use crate::work::op::{Kind, Outbound, Signal, Work};
 use crate::work::{Completion, QueueLimits, QueueStats, Received, Source, Target, Ticket};
 use crate::worker::Polled;
-use crate::{Domain, Error, Failure, Placement, PostError, Rejected, RemoteSpan, Worker};
+use crate::{
+    Access, Domain, Error, Failure, Placement, PostError, Region, Rejected, RemoteSpan, Window,
+    Worker,
+};
 use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
-use core::ops::Deref;
+use core::ops::{Deref, Range};
 
 /// A hold on a queue pair that borrows no worker, for a protocol that the worker itself advances.
 /// Dropping any hold closes the queue pair.
@@ -162,6 +165,41 @@ impl<'w> QueuePair<'w> {
     /// unsignaled work. It is an empty WRITE, and one fits even when the queue is full.
     pub fn flush(&mut self, id: u64) -> Result<Ticket, PostError> {
         self.qp.send.flush(id)
+    }
+
+    /// Makes a free [`Window`] for this queue pair, if the device [has them](crate::DeviceInfo::windows).
+    /// This enters the kernel.
+    pub fn window(&self) -> Result<Window, Error> {
+        self.qp.window()
+    }
+
+    /// Opens `range` of `region` to this queue pair's peer, whatever the region's own [`Access`], and
+    /// gives the span to tell the peer of. The window keeps the region until it is dropped or bound again.
+    ///
+    /// The key works by the time that later work of this queue reaches the peer. To send it any other
+    /// way, first wait for a [`flush`](Self::flush).
+    ///
+    /// # Errors
+    ///
+    /// [`PostError::WindowBusy`] until the window's last invalidation has completed. Otherwise as for
+    /// [`post`](Self::post); a bind takes the room of up to three small operations.
+    pub fn bind(
+        &mut self,
+        window: &mut Window,
+        region: &Arc<Region>,
+        range: Range<usize>,
+        access: Access,
+    ) -> Result<RemoteSpan, PostError> {
+        let memory = region.bindable(range.start, range.len())?;
+        let (remote, _) = self.qp.send.bind(window, (memory, access), Signal::None)?;
+        window.region = Some(Arc::clone(region));
+        Ok(remote)
+    }
+
+    /// Takes back a window's key, with a completion that carries `id`. From then on any use of the key
+    /// fails the queue pair, so hear from the peer that it has finished first.
+    pub fn invalidate(&mut self, window: &mut Window, id: u64) -> Result<Ticket, PostError> {
+        self.qp.send.invalidate(window, id)
     }
 
     /// The send queue's next completion, if there is one. Completions come in the order of posting.

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use bluebell_mlx5::cqe::{self, ArmWord, Cqe64, Cqe128, ErrorCqe, Ownership, Syndrome};
+use bluebell_mlx5::window::{KeyContext, UmrSegment};
 use bluebell_mlx5::wqe::{
     self, AtomicSegment, ControlSegment, ControlWord, DataSegment, Fence, Flags, InlineHeader,
     LinkSegment, Opcode, RemoteSegment,
@@ -87,6 +88,19 @@ fn structs() -> Vec<Subject> {
             byte_count = byte_count,
             key = lkey,
             address = addr,
+        }),
+        mirror!(UmrSegment = "mlx5_wqe_umr_ctrl_seg" {
+            flags = flags,
+            translation_units = klm_octowords,
+            translation_offset = translation_offset,
+            mask = mkey_mask,
+        }),
+        mirror!(KeyContext = "mlx5_wqe_mkey_context_seg" {
+            free = free,
+            rights = access_flags,
+            qpn_and_key = qpn_mkey,
+            start = start_addr,
+            len = len,
         }),
         mirror!(LinkSegment = "mlx5_wqe_srq_next_seg" {
             next = next_wqe_index,
@@ -198,6 +212,10 @@ fn constants() -> Subject {
         wqe::MAX_SEGMENT_BYTES => "MLX5_INLINE_SEG - 1",
         size_of::<InlineHeader>() => "sizeof(struct mlx5_wqe_inl_data_seg)",
         DataSegment::TERMINATOR.key.get() => "MLX5_INVALID_LKEY",
+        KeyContext::FREE => "MLX5_WQE_MKEY_CONTEXT_FREE",
+        KeyContext::REMOTE_READ => "MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_READ",
+        KeyContext::REMOTE_WRITE => "MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_REMOTE_WRITE",
+        KeyContext::ATOMIC => "MLX5_WQE_MKEY_CONTEXT_ACCESS_FLAGS_ATOMIC",
         record::RECEIVE => "MLX5_RCV_DBR",
         record::SEND => "MLX5_SND_DBR",
         CompletionRing::ARM_REGISTER => "MLX5_CQ_DOORBELL",

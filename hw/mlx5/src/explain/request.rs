@@ -47,7 +47,7 @@ struct EthernetSegment {
     inline_header_bytes: Be16,
 }
 
-/// The start of `mlx5_wqe_umr_ctrl_seg`.
+/// The start of `mlx5_wqe_umr_ctrl_seg`, which is all that a dump may have of it.
 #[derive(FromBytes)]
 #[repr(C)]
 struct UmrSegment {

@@ -4,6 +4,7 @@ use super::completion::Cq;
 use super::memory::{Mr, Pd};
 use super::receive::Srq;
 use super::table::Table;
+use super::window::Mw;
 use super::{Engine, Qp, QpId};
 use crate::{
     AsyncKind, CardConfig, Errno, Event, Gid, GidEntry, Objects, Port, PortState, QpState,
@@ -21,6 +22,7 @@ pub(crate) struct Card {
     // Different ranges, so that a driver that mixes up two kinds of number is found out.
     pub(super) pds: Table<Pd, 0x10>,
     pub(super) mrs: Table<Mr, 0x1800>,
+    pub(super) mws: Table<Mw, 0x80_0000>,
     pub(super) cqs: Table<Cq, 0x400>,
     pub(super) srqs: Table<Srq, 0x80>,
     pub(super) qps: Table<Qp, 0x1_0100>,
@@ -47,6 +49,7 @@ impl Engine {
             registrations: 0,
             pds: Table::default(),
             mrs: Table::default(),
+            mws: Table::default(),
             cqs: Table::default(),
             srqs: Table::default(),
             qps: Table::default(),
@@ -121,12 +124,13 @@ impl Engine {
 
     pub fn objects(&self, card: usize) -> Objects {
         let processes = || self.processes.iter().filter(|(_, process)| process.card == card);
-        let Card { pds, mrs, cqs, srqs, qps, .. } = &self.cards[card];
+        let Card { pds, mrs, mws, cqs, srqs, qps, .. } = &self.cards[card];
         Objects {
             contexts: processes().count(),
             pages: self.uars.iter().filter(|(_, uar)| uar.owner.card == card).count(),
             domains: pds.len(),
             regions: mrs.len(),
+            windows: mws.len(),
             completion_queues: cqs.len(),
             shared_receive_queues: srqs.len(),
             queue_pairs: qps.len(),

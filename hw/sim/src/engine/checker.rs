@@ -148,6 +148,11 @@ impl Engine {
         if matches!(state, QpState::Init | QpState::Rtr) {
             self.report(id, Mistake::PostedTooEarly, format!("its state is {state:?}"), Some(wqe));
         }
+        let follows_window = &mut self[id].send.follows_window;
+        if std::mem::replace(follows_window, wqe.opcode == Opcode::Umr) && !wqe.awaits_windows() {
+            let detail = "it may overtake the change to a memory window before it".into();
+            self.report(id, Mistake::MissingFence, detail, Some(wqe));
+        }
         let send = &mut self[id].send;
         let unfenced_responses = send.unfenced_responses && wqe.fence() == Fence::None;
         send.unfenced_responses = unfenced_responses || wqe.opcode.has_response();

@@ -16,6 +16,8 @@ pub struct Mr {
     charge: u64,
     /// Its address space's count of unmappings when it was registered.
     unmappings: u64,
+    /// How many windows are bound to it.
+    pub windows: u32,
 }
 
 /// Memory as work names it.
@@ -77,7 +79,8 @@ impl Engine {
         let card = &mut self.cards[owner.card];
         card.pds[init.pd].users += 1;
         card.registrations = card.registrations.wrapping_add(1);
-        let index = card.mrs.insert(Mr { owner, key: 0, init: *init, charge, unmappings });
+        let index =
+            card.mrs.insert(Mr { owner, key: 0, init: *init, charge, unmappings, windows: 0 });
         let variant = if card.config.reuse_keys { index as u8 ^ 0x5a } else { card.registrations };
         card.mrs[index].key = index << 8 | u32::from(variant);
         Ok(card.mrs[index].key)
@@ -86,6 +89,9 @@ impl Engine {
     pub fn deregister(&mut self, owner: Owner, key: u32) -> Result<(), Errno> {
         let card = &mut self.cards[owner.card];
         let mr = card.mrs.named(key >> 8, |mr| mr.owner == owner && mr.key == key)?;
+        if mr.windows > 0 {
+            return Err(Errno::BUSY);
+        }
         let (pd, charge) = (mr.init.pd, mr.charge);
         card.mrs.remove(key >> 8);
         card.pds[pd].users -= 1;
@@ -94,7 +100,10 @@ impl Engine {
     }
 
     pub fn reregister(&mut self, owner: Owner, key: u32, init: &MrInit) -> Result<(), Errno> {
-        self.cards[owner.card].mrs.named(key >> 8, |mr| mr.owner == owner && mr.key == key)?;
+        let is_named = |mr: &Mr| mr.owner == owner && mr.key == key;
+        if self.cards[owner.card].mrs.named(key >> 8, is_named)?.windows > 0 {
+            return Err(Errno::BUSY);
+        }
         // Register the new memory under a spare key, then let that key take the old memory away.
         let spare = self.register(owner, init)?;
         let mrs = &mut self.cards[owner.card].mrs;
@@ -105,6 +114,10 @@ impl Engine {
 
     /// The virtual address of `memory` and its region's flags, if its key covers it.
     pub(super) fn translate(&self, rights: Rights, memory: Keyed) -> Option<(u64, Access)> {
+        self.translate_region(rights, memory).or_else(|| self.translate_window(rights, memory))
+    }
+
+    pub(super) fn translate_region(&self, rights: Rights, memory: Keyed) -> Option<(u64, Access)> {
         let mr = self.cards[rights.owner.card].mrs.get(memory.key >> 8)?;
         let offset = memory.address.checked_sub(mr.init.iova)?;
         let allowed = mr.key == memory.key

@@ -21,6 +21,7 @@ mod route;
 mod sweep;
 mod table;
 mod transfer;
+mod window;
 mod wqe;
 
 use std::cell::Cell;

@@ -145,7 +145,7 @@ impl Engine {
                 }
             )*};
         }
-        forget!(card.qps, card.srqs, card.cqs, card.mrs, card.pds, self.uars);
+        forget!(card.qps, card.srqs, card.cqs, card.mws, card.mrs, card.pds, self.uars);
         self.processes.remove(owner.process);
     }
 

@@ -32,6 +32,8 @@ pub struct SendQueue {
     pub retired: Option<Wqe>,
     /// Whether a READ or an atomic has been posted since the last fence.
     pub unfenced_responses: bool,
+    /// Whether the WQE that was posted last changes a memory window.
+    pub follows_window: bool,
     /// The syndrome of the first WQE to be flushed, if the checker failed the queue pair.
     pub verdict: Option<Syndrome>,
     /// When the next request may be tried again, and when those under way may.
@@ -217,6 +219,11 @@ impl Engine {
             Err(Refusal::Failed(syndrome))
         } else if wqe.opcode == Opcode::Nop {
             Ok(Stage::Done(Ok(Vec::new())))
+        } else if wqe.opcode == Opcode::Umr {
+            let changed = wqe.umr().ok().and_then(|umr| self.change_window(id, umr));
+            changed
+                .map(|()| Stage::Done(Ok(Vec::new())))
+                .ok_or(Refusal::Failed(Syndrome::WindowBind))
         } else if self[id].init.transport == Transport::Ud {
             self.send_datagram(id, &wqe, sabotage).map(|()| Stage::Done(Ok(Vec::new())))
         } else {
@@ -240,7 +247,7 @@ impl Engine {
 
     /// Counts a request, and applies the faults that are due. Returns an injected syndrome.
     fn first_try(&mut self, id: QpId, place: usize) -> Option<Syndrome> {
-        if self[id].send.works[place].wqe.opcode != Opcode::Nop {
+        if !matches!(self[id].send.works[place].wqe.opcode, Opcode::Nop | Opcode::Umr) {
             let sabotage = self.faults.count_message();
             let works = &mut self[id].send.works;
             works[place].sabotage = sabotage;
@@ -256,7 +263,7 @@ impl Engine {
         let card = &mut self.cards[id.card];
         let (wqe, traffic) = (&card.qps[id.qpn].send.works[place].wqe, &mut card.traffic);
         *match wqe.opcode {
-            Opcode::Nop => return None,
+            Opcode::Nop | Opcode::Umr => return None,
             Opcode::Write => &mut traffic.writes,
             Opcode::WriteImmediate => &mut traffic.immediate_writes,
             Opcode::Send => &mut traffic.sends,

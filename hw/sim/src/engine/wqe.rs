@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::be;
 use super::memory::Keyed;
+use super::window::Umr;
 use crate::Transport;
 
 /// Bytes in a basic block, the unit of a send ring.
@@ -25,12 +26,13 @@ pub enum Opcode {
     Read = 0x10,
     CompareSwap = 0x11,
     FetchAdd = 0x12,
+    Umr = 0x25,
 }
 
 impl Opcode {
     fn decode(byte: u8) -> Option<Self> {
         use Opcode::*;
-        [Write, Send, WriteImmediate, SendImmediate, Read, CompareSwap, FetchAdd, Nop]
+        [Write, Send, WriteImmediate, SendImmediate, Read, CompareSwap, FetchAdd, Nop, Umr]
             .into_iter()
             .find(|opcode| *opcode as u8 == byte)
     }
@@ -133,6 +135,7 @@ impl Wqe {
         ensure(bytes[11] >> 5 <= 4, "its fence mode is unknown")?;
         let header = match (transport, opcode) {
             (_, Opcode::Nop) => return Ok(()),
+            (Transport::Rc | Transport::Uc, Opcode::Umr) => return self.umr().map(drop),
             (Transport::Ud, _) if opcode.is_send() => UNIT + ADDRESS_VECTOR,
             (Transport::Rc | Transport::Uc, _) if opcode.is_send() => UNIT,
             (Transport::Rc | Transport::Uc, _) if opcode.is_write() => 2 * UNIT,
@@ -165,6 +168,15 @@ impl Wqe {
             self.remote = Keyed { key, address, len: self.len };
         }
         Ok(())
+    }
+
+    pub fn umr(&self) -> Result<Umr, &'static str> {
+        Umr::decode(&self.bytes[..self.significant])
+    }
+
+    /// Whether it waits for earlier changes to memory windows, as every fence mode but 0 and 2 does.
+    pub fn awaits_windows(&self) -> bool {
+        !matches!(self.bytes[11] >> 5, 0 | 2)
     }
 
     pub fn signaled(&self) -> bool {

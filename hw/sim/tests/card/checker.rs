@@ -228,3 +228,36 @@ fn a_strict_threaded_card_fails_a_queue_pair_for_a_wrong_half_or_a_wrong_copy() 
         assert_eq!(fabric.take_findings()[0].mistake, mistake);
     }
 }
+
+#[test]
+fn work_behind_a_bind_needs_a_small_fence() {
+    const UMR: u8 = 0x25;
+    for (fence, is_named) in [(0, true), (0x20, false), (FENCED, false)] {
+        let fabric = stepped(0);
+        let (mut a, b) = pair(&fabric, Transport::Rc);
+        let window = a.context.create_window(a.init.pd).unwrap();
+        let mut body = vec![0; 176];
+        (body[0], body[5], body[50]) = (0xb0, 4, 0x10);
+        body[8..16].copy_from_slice(&0x203c_6041_u64.to_be_bytes());
+        body[52..56].copy_from_slice(&(a.qpn << 8 | 1).to_be_bytes());
+        body[64..80].copy_from_slice(&[DATA, 8].map(u64::to_be_bytes).concat());
+        body[112..128].copy_from_slice(&pointer(8, a.key, DATA));
+        let mut bind = a.wqe(UMR, 0, &[body]);
+        bind[12..16].copy_from_slice(&window.to_be_bytes());
+        a.post(bind);
+        fabric.settle();
+        assert_eq!(a.context.deregister(a.key), Err(Errno::BUSY));
+        let mut write = a.write_to(&b, b"the key");
+        write[11] |= fence;
+        a.post(write);
+        if is_named {
+            assert_named(&fabric, Mistake::MissingFence, &["memory window"]);
+        }
+        fabric.settle();
+        assert_eq!(fabric.take_findings(), []);
+        assert_eq!(
+            (a.context.destroy_window(window), a.context.deregister(a.key)),
+            (Ok(()), Ok(()))
+        );
+    }
+}

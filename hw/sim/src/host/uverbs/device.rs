@@ -10,6 +10,8 @@ use crate::{CardConfig, CardId, Fabric, LinkLayer, Port, PortState, Standing, li
 
 /// Port events, a system image GUID and "receiver not ready" (`IB_UVERBS_DEVICE_*`).
 const CAPABILITIES: u32 = 1 << 10 | 1 << 11 | 1 << 12;
+/// Memory windows, of types 1 and 2B.
+const WINDOWS: u32 = 1 << 17 | 1 << 24;
 const ATOMIC_WITHIN_CARD: u32 = 1;
 /// A ConnectX's 512-byte send descriptor, less its control and remote address segments.
 const MAX_SEGMENTS: u32 = 30;
@@ -64,12 +66,13 @@ impl Device {
             vendor_part_id: card.part_id,
             max_qp: limits::OBJECTS,
             max_qp_wr: limits::RING_ENTRIES,
-            device_cap_flags: CAPABILITIES,
+            device_cap_flags: CAPABILITIES | if card.windows { WINDOWS } else { 0 },
             max_sge: MAX_SEGMENTS,
             max_sge_rd: MAX_SEGMENTS,
             max_cq: limits::OBJECTS,
             max_cqe: limits::CQ_ENTRIES - 1,
             max_mr: limits::OBJECTS,
+            max_mw: if card.windows { limits::OBJECTS } else { 0 },
             max_pd: limits::OBJECTS,
             max_qp_rd_atom: read_depth,
             max_res_rd_atom: read_depth * limits::OBJECTS,

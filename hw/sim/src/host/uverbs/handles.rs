@@ -19,6 +19,11 @@ pub(super) struct Mr {
 }
 
 #[derive(Debug)]
+pub(super) struct Mw {
+    pub key: u32,
+}
+
+#[derive(Debug)]
 pub(super) struct Ah {
     pub pd: u32,
 }
@@ -76,7 +81,7 @@ macro_rules! kinds {
         })*
     };
 }
-kinds!(Pd, Mr, Ah, Cq, Srq, Qp, Uar);
+kinds!(Pd, Mr, Mw, Ah, Cq, Srq, Qp, Uar);
 
 /// A context's objects. As under Linux, all kinds share one series of handles.
 #[derive(Debug, Default)]

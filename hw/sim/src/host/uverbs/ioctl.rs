@@ -24,6 +24,7 @@ const QP: u16 = 4;
 const SRQ: u16 = 5;
 const AH: u16 = 6;
 const MR: u16 = 7;
+const MW: u16 = 8;
 const ASYNC_EVENT: u16 = 16;
 const LAST_CORE_OBJECT: u16 = 19;
 /// The driver's own objects, methods and attributes are numbered from here.
@@ -78,6 +79,9 @@ impl Verbs<'_> {
             },
             (MR, 3) => query_mr,
             (MR, 5) => register_mr,
+            (MW, 0) => |verbs: &mut Verbs<'_>, it: &mut Attributes<'_>| {
+                verbs.destroy_window(only_handle(it, 0)?)
+            },
             (ASYNC_EVENT, 0) => open_async_events,
             (DEVX, MLX5) => devx_command,
             (DEVX_OBJECT, 0x1003) => devx_query,

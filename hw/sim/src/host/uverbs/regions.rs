@@ -1,7 +1,7 @@
-//! Protection domains, and the memory regions and address handles in them.
+//! Protection domains, and the memory regions, windows and address handles in them.
 
 use super::context::Session;
-use super::handles::{Ah, Mr, Pd};
+use super::handles::{Ah, Mr, Mw, Pd};
 use super::queue_pair::path;
 use super::{DriverData, Verbs};
 use crate::host::abi::mlx5::CreateAhResponse;
@@ -12,7 +12,6 @@ use crate::host::pinning::Pinned;
 use crate::{Access, MrInit};
 
 /// `IB_UVERBS_ACCESS_*` beyond those that the card knows.
-const WINDOW_BIND: u32 = 1 << 4;
 const HUGE_PAGES: u32 = 1 << 7;
 const OPTIONAL: u32 = 0x3ff << 20;
 /// Zero-based addresses, on-demand paging and the two kinds of flush.
@@ -20,10 +19,7 @@ const UNMODELLED: u32 = 1 << 5 | 1 << 6 | 1 << 8 | 1 << 9;
 
 /// Linux's `ib_check_mr_access`.
 fn access(flags: u32) -> Result<Access> {
-    require(
-        flags & !(Access::all().bits() | WINDOW_BIND | HUGE_PAGES | OPTIONAL | UNMODELLED) == 0,
-        EINVAL,
-    )?;
+    require(flags & !(Access::all().bits() | HUGE_PAGES | OPTIONAL | UNMODELLED) == 0, EINVAL)?;
     let access = Access::from_bits_truncate(flags);
     let peers_write = access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC);
     require(!peers_write || access.contains(Access::LOCAL_WRITE), EINVAL)?;
@@ -51,7 +47,7 @@ impl Verbs<'_> {
         require((request.start ^ request.iova).is_multiple_of(os::page_size()), EINVAL)?;
         let access = access(request.access)?;
         let pd = self.session()?.handles.get::<Pd>(request.pd)?.number;
-        let writable = access.contains(Access::LOCAL_WRITE) || request.access & WINDOW_BIND != 0;
+        let writable = access.intersects(Access::LOCAL_WRITE | Access::WINDOW_BIND);
         let pinned = self.pin(request.start, request.length, writable)?;
         let init =
             MrInit { pd, address: pinned.address, len: request.length, iova: request.iova, access };
@@ -95,6 +91,19 @@ impl Verbs<'_> {
     pub(super) fn deregister(&mut self, handle: u32) -> Result<()> {
         let Session { card, handles, .. } = self.session()?;
         handles.remove(handle, |region: &mut Mr| card.deregister(region.key))
+    }
+
+    /// Returns the handle and the key. Only the WQEs tell the two types of window apart.
+    pub(super) fn create_window(&mut self, pd: u32, kind: u8) -> Result<[u32; 2]> {
+        require(matches!(kind, 1 | 2), EINVAL)?;
+        let Session { card, handles, .. } = self.session()?;
+        let key = card.create_window(handles.get::<Pd>(pd)?.number)?;
+        Ok([handles.insert(Mw { key }), key])
+    }
+
+    pub(super) fn destroy_window(&mut self, handle: u32) -> Result<()> {
+        let Session { card, handles, .. } = self.session()?;
+        handles.remove(handle, |window: &mut Mw| card.destroy_window(window.key))
     }
 
     pub(super) fn create_ah(&mut self, request: CreateAh, driver: &DriverData<'_>) -> Result<u32> {

@@ -52,6 +52,8 @@ commands! {
     RegisterMr = 9, 40, 12;
     ReregisterMr = 11, 48, 8;
     DeregisterMr = 13, 4, 0;
+    AllocMw = 14, 16, 8;
+    DeallocMw = 16, 8, 0;
     CreateChannel = 17, 8, 4;
     CreateCq = 18, 32, 8;
     ResizeCq = 19, 16, 8;
@@ -190,6 +192,8 @@ impl<'a> Verbs<'a> {
             }
             Kind::ReregisterMr => response.set(&[self.reregister(decode(request)?)?; 2]),
             Kind::DeregisterMr => self.deregister(first),
+            Kind::AllocMw => response.set(&self.create_window(first, second as u8)?),
+            Kind::DeallocMw => self.destroy_window(first),
             Kind::CreateChannel => {
                 response.set(&self.session()?.events.routes().open_channel(caller)?)
             }

@@ -26,6 +26,7 @@ pages! {
     queues: "docs/queues.md",
     robustness: "docs/robustness.md",
     rpc: "docs/rpc.md",
+    rpc_memory: "docs/rpc-memory.md",
     safety: "docs/safety.md",
     security: "docs/security.md",
     simulated_hosts: "docs/simulated-hosts.md",

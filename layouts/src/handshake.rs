@@ -52,6 +52,14 @@ pub mod refusal {
     pub const SET_UP: u8 = 5;
 }
 
+/// The bits of [`Introduction::capabilities`].
+pub mod capability {
+    /// Where the ends' rings differ in size, the smaller holds.
+    pub const SIZES: u32 = 1;
+    /// RPC has heads that travel with their offers, and payloads that travel in pieces.
+    pub const TRANSFERS: u32 = 2;
+}
+
 /// The layouts in this module.
 pub const LAYOUTS: &[Description] = &[
     Header::DESCRIPTION,

@@ -34,7 +34,8 @@ layout! {
         pub label: u64,
     }
 
-    /// The body of a message flagged [`flag::LARGE`]: where its payload can be read.
+    /// The body of a message flagged [`flag::LARGE`]: where its payload can be read. Between ends that
+    /// have [`TRANSFERS`](crate::handshake::capability::TRANSFERS), the payload's last bytes may follow.
     pub struct Offer {
         /// The payload's remote address.
         pub address: u64,
@@ -99,10 +100,10 @@ pub struct Label {
     pub kind: u8,
     /// Bits 8 to 15: any of [`flag`].
     pub flags: u8,
-    /// Bits 16 to 31: a request's method, a failure's [`cause`] or a [`verdict`].
+    /// Bits 16 to 31: a request's method, a failure's [`cause`], a [`verdict`] or [`whose`] piece.
     pub subject: u16,
     /// Bits 32 to 63: a request's [`signature`], an application's error code, an item's sequence
-    /// number or bytes of credit.
+    /// number, bytes of credit or a piece's offset.
     pub value: u32,
 }
 
@@ -171,6 +172,18 @@ pub mod kind {
     pub const REQUEST_RELEASED: u8 = 10;
     /// From the caller: its clock, by which the peer interprets deadlines.
     pub const CLOCK: u8 = 11;
+    /// From the receiver of an offer: it is to be sent in pieces, from the label's value on.
+    pub const WANT: u8 = 12;
+    /// From the sender of an offer: the bytes that start at the label's value.
+    pub const PIECE: u8 = 13;
+}
+
+/// Which of a call's payloads a [`kind::WANT`] or a [`kind::PIECE`] is about.
+pub mod whose {
+    /// The request.
+    pub const REQUEST: u16 = 1;
+    /// The reply, or the stream's large item.
+    pub const REPLY: u16 = 2;
 }
 
 /// The flags of a message.
@@ -183,6 +196,8 @@ pub mod flag {
     pub const TELL_DELIVERED: u8 = 4;
     /// This reply wants a verdict once it has been taken.
     pub const TELL_MATCHED: u8 = 8;
+    /// This offer cannot be read, and has to be [asked for](super::kind::WANT).
+    pub const IN_PIECES: u8 = 16;
 }
 
 /// Why a call failed.

@@ -69,13 +69,15 @@ fn the_codes_match_their_record_and_both_records_are_complete() {
         handshake { MAGIC VERSION TAG_LEN NONCE_LEN MAX_TERMS MAX_TEXT MAX_MESSAGE }
         handshake::message { CHALLENGE HELLO WELCOME REFUSAL }
         handshake::refusal { NONE MALFORMED AUTHENTICATION APPLICATION TERMS SET_UP }
+        handshake::capability { SIZES TRANSFERS }
         handshake::Farewell { CLOSED GONE }
         mailbox { VERSION CREDIT_MASK IMMEDIATE_IS_CREDIT }
         snapshot { VERSION BUSY }
         rpc { VERSION SLOT_BITS LAST_GENERATION ITEM_OVERHEAD BYTES_FINGERPRINT }
         rpc::kind { REQUEST CANCEL REPLY_RELEASED VERDICT CREDIT }
-        rpc::kind { REPLY FAILURE ITEM END REQUEST_RELEASED CLOCK }
-        rpc::flag { LARGE STREAM TELL_DELIVERED TELL_MATCHED }
+        rpc::kind { REPLY FAILURE ITEM END REQUEST_RELEASED CLOCK WANT PIECE }
+        rpc::whose { REQUEST REPLY }
+        rpc::flag { LARGE STREAM TELL_DELIVERED TELL_MATCHED IN_PIECES }
         rpc::cause { APPLICATION UNKNOWN_METHOD WRONG_TYPE TOO_LONG UNANSWERED OVERLOADED }
         rpc::verdict { ACCEPTED DISCARDED }
         span { VERSION }

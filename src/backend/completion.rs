@@ -133,6 +133,11 @@ pub(crate) struct CqRing {
 }
 
 impl CqRing {
+    /// What an entry pins. On verbs that is the provider's business, and this is the usual size.
+    pub fn entry_bytes(&self) -> usize {
+        if let Queue::Direct(ring) = &self.queue { ring.stride() } else { size_of::<Cqe64>() }
+    }
+
     /// Creates a queue of at least `entries`, whose events go to `channel`.
     pub fn new(channel: &Rc<Object>, side: Side, entries: usize) -> Result<Self, Error> {
         let device = channel.device();

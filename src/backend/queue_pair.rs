@@ -12,14 +12,18 @@ use super::verbs::VerbsSend;
 use super::window::BIND_BLOCKS;
 use super::{CqRing, Doorbells, ReceiveSlots, Receiver, Sender};
 use crate::device::Object;
-use crate::provider::{CreatedQueuePair, Handle, Provider, Queue, QueuePairRequest, Route};
+use crate::provider::{
+    CreatedQueuePair, DirectQueuePair, Handle, Provider, Queue, QueuePairRequest, Route,
+};
 use crate::work::{Counters, MAX_INLINE, Rules, largest_blocks};
 use crate::{Device, Domain, Error, Placement, QueueLimits, Window};
 use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use bluebell_mlx5::cqe::QueueWord;
-use bluebell_mlx5::wqe::MAX_SEGMENT_BYTES;
+use bluebell_mlx5::window::BIND_UNITS;
+use bluebell_mlx5::wqe::{BLOCK_BYTES, MAX_SEGMENT_BYTES, UNIT_BYTES, inline_units};
+use bluebell_sys as sys;
 use core::cell::{Cell, RefCell};
 use core::sync::atomic::{AtomicU64, Ordering};
 
@@ -48,6 +52,8 @@ pub(crate) struct Parts {
 pub(crate) struct QpObject {
     object: RefCell<Object>,
     pub number: u32,
+    /// What its rings pin.
+    pub ring_bytes: usize,
     /// After `object`, which has to be destroyed first.
     pub domain: Domain,
 }
@@ -80,6 +86,7 @@ impl QpObject {
             field: "the provider's rings",
             problem: "are not of the size that was asked for",
         };
+        let ring_bytes = ring_bytes(&queue, &request).next_multiple_of(crate::os::page_size());
         let (path, own_ring, largest) = match queue {
             Queue::Direct(rings) => {
                 let largest = largest_blocks(max_inline, max_segments);
@@ -134,7 +141,7 @@ impl QpObject {
             serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed),
         };
         Ok(Parts {
-            object: Self { object: object.into(), number, domain: domain.clone() },
+            object: Self { object: object.into(), number, ring_bytes, domain: domain.clone() },
             sender,
             receiver: Receiver::new(slots, Rc::clone(asked.receive_cq), number, queue_word),
         })
@@ -162,6 +169,11 @@ impl QpObject {
     pub fn handle(&self) -> Option<Handle> {
         let object = self.object.borrow();
         (!object.is_destroyed()).then(|| object.handle())
+    }
+
+    /// Whether the device has let go of it for good.
+    pub fn is_gone(&self) -> bool {
+        self.object.borrow().is_gone()
     }
 
     /// Whether it is destroyed, or is a forked child's copy of its parent's.
@@ -223,6 +235,21 @@ impl QpObject {
         receiver.fail();
         self.object.borrow_mut().destroy()
     }
+}
+
+/// On verbs it is what libmlx5 would take, which keeps room for a bind in every WQE (`verbs.c`,
+/// `mlx5_calc_send_wqe`).
+fn ring_bytes(queue: &Queue<DirectQueuePair, sys::ibv_qp>, request: &QueuePairRequest) -> usize {
+    let &QueuePairRequest { send_depth, receive_depth, max_segments, max_inline, .. } = request;
+    let receives = if receive_depth == 0 { 0 } else { receive_depth.next_power_of_two() };
+    let blocks = match queue {
+        Queue::Direct(rings) => rings.send.blocks(),
+        Queue::Verbs(_) => {
+            let units = BIND_UNITS + inline_units(max_inline).max(max_segments);
+            (send_depth * bluebell_mlx5::wqe::blocks(units)).next_power_of_two()
+        }
+    };
+    blocks * BLOCK_BYTES + receives * max_segments.next_power_of_two() * UNIT_BYTES
 }
 
 /// Creates the queue pair with as much inline data as the device grants. Verbs has no way to ask

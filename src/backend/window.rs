@@ -3,9 +3,9 @@
 
 use super::send::{Path, Sender};
 use crate::memory::{Bindable, WindowState};
-use crate::work::DoorbellKind;
 use crate::work::op::Signal;
-use crate::{Access, PostError, RemoteSpan, Ticket, Window};
+use crate::work::{DoorbellKind, largest_blocks};
+use crate::{Access, PostError, QueueLimits, RemoteSpan, Ticket, Window};
 use bluebell_mlx5::window::{BIND_UNITS, Change, KeyContext};
 use bluebell_mlx5::wqe::{self, DataSegment, Flags, MAX_SEGMENT_BYTES, Opcode};
 
@@ -57,8 +57,18 @@ impl Sender {
         Ok(ticket)
     }
 
+    /// Succeeds if a bind, and any one operation behind it, would find room.
+    pub fn check_room_behind_bind(&self, reap: impl FnOnce()) -> Result<(), PostError> {
+        let QueueLimits { max_inline, max_segments, .. } = self.limits();
+        let positions = match self.path {
+            Path::Direct(_) => BIND_BLOCKS + largest_blocks(max_inline, max_segments),
+            Path::Verbs(_) => 2,
+        };
+        self.admit(Opcode::UMR, self.in_flight.producer.get() + positions as u64, reap)
+    }
+
     /// Whether the window opens nothing, by the CQEs taken in so far.
-    pub fn is_free(&self, window: &Window) -> Result<bool, PostError> {
+    fn is_free(&self, window: &Window) -> Result<bool, PostError> {
         match window.state {
             _ if window.queue != self.serial => Err(PostError::WrongQueuePair),
             WindowState::FreeFrom(position) => Ok(position <= self.in_flight.completed_until()),

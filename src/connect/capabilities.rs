@@ -4,15 +4,23 @@
 //! bytes that version 1 writes as zero and ignores, under the message's tag. So a released peer offers
 //! none, gets a welcome that is exactly version 1, and nobody between the ends can strip a bit.
 
-use bluebell_layouts::handshake::Introduction;
+use bluebell_layouts::handshake::{Introduction, capability};
 
 /// A set of wire features, one to a bit. A bit keeps its meaning for good.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Capabilities(pub(super) u32);
 
 impl Capabilities {
-    /// All that this release has. No bit has a meaning yet.
-    pub(super) const OFFERED: Self = Self(0);
+    /// Where the ends' rings differ in size, the smaller holds.
+    pub const SIZES: Self = Self(capability::SIZES);
+    /// An RPC payload's head can travel with its offer, and the payload in pieces through the ring.
+    pub const TRANSFERS: Self = Self(capability::TRANSFERS);
+    /// All that this release has.
+    pub(super) const OFFERED: Self = Self(Self::SIZES.0 | Self::TRANSFERS.0);
+
+    pub fn has(self, feature: Self) -> bool {
+        self.shared_with(feature) == feature
+    }
 
     pub(super) fn shared_with(self, other: Self) -> Self {
         Self(self.0 & other.0)

@@ -1,6 +1,8 @@
 //! The endpoint that is just a queue pair.
 
-use super::{ConnectError, Disconnected, Endpoint, Kind, Link, LinkedQueue, Protocol};
+use super::{
+    Capabilities, ConnectError, Disconnected, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol,
+};
 use crate::queue::Wakers;
 use crate::worker::{Source, Status, Waitable, WorkerState};
 use crate::{Completion, QueueOptions, QueuePair, Received};
@@ -112,15 +114,15 @@ impl<'w> Protocol<'w> for Connection<'w> {
     type Keys = ();
     type Prepared = ();
 
-    fn terms(_: &()) -> Result<(), ConnectError> {
+    fn terms(_: &(), _: Option<Capabilities>) -> Result<(), ConnectError> {
         Ok(())
     }
 
-    fn agree(_: &(), _: &()) -> Result<(), ConnectError> {
+    fn agree(_: &(), _: &(), _: Capabilities) -> Result<(), ConnectError> {
         Ok(())
     }
 
-    fn queue<'q>(_: &(), base: QueueOptions<'q>) -> QueueOptions<'q> {
+    fn queue<'q>(_: &(), _: &Plan<()>, base: QueueOptions<'q>) -> QueueOptions<'q> {
         base
     }
 

@@ -3,10 +3,11 @@
 //! It is written by plain WRITEs on the connection's own queue pair. They use up no receive, so the
 //! protocol above never sees them, and they stay in order with its messages.
 
+use super::{Opening, Writers};
 use crate::memory::Word;
 use crate::queue::WorkQueues;
-use crate::worker::Ticker;
-use crate::{Access, Domain, Error, PostError, Region, RemoteSpan, Ticket, op};
+use crate::worker::{Ticker, WorkerState};
+use crate::{Error, MemoryOptions, PostError, Region, RemoteSpan, Ticket, op};
 use alloc::rc::Rc;
 use bluebell_layouts::Layout;
 use bluebell_layouts::handshake::{ControlKey, ControlPage, Farewell, Ready};
@@ -22,6 +23,7 @@ const FAREWELL_CHECK: usize = FAREWELL + offset_of!(Farewell, check);
 const READY: usize = offset_of!(ControlPage, ready);
 
 pub(super) struct Control {
+    opening: Opening,
     /// The page that the peer writes, and after it the copy that this end sends from.
     region: Rc<Region>,
     beat: Word,
@@ -30,15 +32,20 @@ pub(super) struct Control {
 }
 
 impl Control {
-    pub(super) fn new(domain: &Domain) -> Result<Self, Error> {
-        let region = Rc::new(domain.region(2 * PAGE, Access::REMOTE_WRITE)?);
+    pub(super) fn new(on: (&WorkerState, &WorkQueues), writers: Writers) -> Result<Self, Error> {
+        let (region, opening) = Opening::new(on, 2 * PAGE, MemoryOptions::new(), writers)?;
+        let region = Rc::new(region);
         let beat = Word::new(&region, BEAT).expect("the beat lies in the page");
-        Ok(Self { region, beat, peer: Cell::new(None), beats_sent: Cell::new(0) })
+        Ok(Self { opening, region, beat, peer: Cell::new(None), beats_sent: Cell::new(0) })
     }
 
     pub(super) fn key(&self) -> ControlKey {
-        let remote = self.region.remote();
+        let remote = self.opening.remote;
         ControlKey { address: remote.address(), key: remote.key(), reserved: 0 }
+    }
+
+    pub(super) fn pinned_bytes(&self) -> usize {
+        self.region.pinned_bytes()
     }
 
     pub(super) fn set_peer(&self, key: ControlKey) {

@@ -36,7 +36,7 @@ pub trait Endpoint<'w>: Protocol<'w, Settings = <Self as Endpoint<'w>>::Options>
     /// # Errors
     ///
     /// [`ConnectError::Socket`] if nobody listens, [`Mismatch`](ConnectError::Mismatch) if the ends
-    /// differ in protocol, layouts or sizes, [`Authentication`](ConnectError::Authentication) or
+    /// differ in protocol or layouts, [`Authentication`](ConnectError::Authentication) or
     /// [`Refused`](ConnectError::Refused) if this end is not let in, and
     /// [`TimedOut`](ConnectError::TimedOut) after the options' timeout.
     #[cfg(feature = "std")]
@@ -109,6 +109,12 @@ pub trait Endpoint<'w>: Protocol<'w, Settings = <Self as Endpoint<'w>>::Options>
         'w: 'a,
     {
         self.link().domain()
+    }
+
+    /// The bytes that it pins, which count against `ulimit -l`: its regions, its queue pair, and its
+    /// share of the worker's completion queues. On the verbs path the queues' part is an estimate.
+    fn pinned_bytes(&self) -> usize {
+        self.link().pinned_bytes() + self.pinned_regions()
     }
 
     /// Sets the token in this connection's [`Event::Ready`](crate::Event::Ready), and raises one, so

@@ -51,8 +51,13 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
         endpoint_options: &E::Options,
     ) -> Result<Self, ConnectError> {
         options.validate()?;
-        let terms = E::terms(endpoint_options)?;
-        let queue = options.queue_pair::<E>(worker, endpoint_options, carrier.local_ip, None)?;
+        let terms = E::terms(endpoint_options, None)?;
+        let queue = options.queue_pair::<E>(
+            (worker, endpoint_options),
+            (terms, None),
+            carrier.local_ip,
+            None,
+        )?;
         carrier.transcript = carrier.transcript.keyed(options.secret.clone());
         let fixed = introduction::<E>(&queue, options)?.offering(options.capabilities.0);
         let hello = Body { fixed, terms: terms.as_bytes(), text: &options.greeting };
@@ -71,7 +76,8 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
         let opened = self.carrier.transcript.open(reply);
         let (kind, body) = opened.map_err(|error| refusal_of_stranger(reply).unwrap_or(error))?;
         let body = Body::parse(body)?;
-        let terms = agreed_terms::<E>(&self.terms, body.fixed.protocol, body.terms);
+        let shared = self.options.capabilities.shared_with(Capabilities::of(&body.fixed));
+        let terms = agreed_terms::<E>(&self.terms, body.fixed.protocol, body.terms, shared);
         let reason = printable(body.text);
         let terms = match (kind, body.fixed.refusal) {
             (message::WELCOME, _) => terms?,
@@ -152,14 +158,14 @@ impl<'w> Request<'w> {
         worker: &'w Worker,
         endpoint_options: &E::Options,
     ) -> (Result<Connecting<'w, E>, ConnectError>, Vec<u8>) {
-        let terms = match E::terms(endpoint_options) {
+        let terms = match E::terms(endpoint_options, Some(self.shared())) {
             Ok(terms) => terms,
             Err(error) => return self.fail(refusal::SET_UP, E::KIND as u8, &[], error),
         };
-        let outcome = agreed_terms::<E>(&terms, self.protocol, &self.terms)
+        let outcome = agreed_terms::<E>(&terms, self.protocol, &self.terms, self.shared())
             .map_err(|error| (refusal::TERMS, error))
-            .and_then(|theirs| {
-                let welcomed = self.welcome(worker, endpoint_options, &terms, &theirs);
+            .and_then(|agreed| {
+                let welcomed = self.welcome(worker, endpoint_options, &terms, &agreed);
                 welcomed.map_err(|error| (refusal::SET_UP, error))
             });
         match outcome {
@@ -168,16 +174,25 @@ impl<'w> Request<'w> {
         }
     }
 
+    fn shared(&self) -> Capabilities {
+        self.options.capabilities.shared_with(self.peer.capabilities)
+    }
+
     fn welcome<E: Endpoint<'w>>(
         &self,
         worker: &'w Worker,
         endpoint_options: &E::Options,
         ours: &E::Terms,
-        theirs: &E::Terms,
+        agreed: &E::Terms,
     ) -> Result<(Connecting<'w, E>, Vec<u8>), ConnectError> {
         let Self { options, carrier, peer, .. } = self;
         let address = Some(peer.address());
-        let queue = options.queue_pair::<E>(worker, endpoint_options, carrier.local_ip, address)?;
+        let queue = options.queue_pair::<E>(
+            (worker, endpoint_options),
+            (*agreed, Some(self.shared())),
+            carrier.local_ip,
+            address,
+        )?;
         let mut linked = LinkedQueue::new::<E>(queue, options, endpoint_options, peer.clone())?;
         let control = linked.link.control().key();
         let fixed = Introduction { control, ..introduction::<E>(&linked.queue, options)? };
@@ -186,7 +201,7 @@ impl<'w> Request<'w> {
         let welcome = Body { fixed, terms: ours.as_bytes(), text: &options.greeting };
         let reply = welcome.seal(message::WELCOME, &mut transcript);
         linked.link.begin(transcript.epoch(), false);
-        let prepared = E::prepare(&linked.link, endpoint_options, theirs)?;
+        let prepared = E::prepare(&linked.link, endpoint_options, agreed)?;
         Ok((Connecting::respond(linked, prepared, transcript, options.timeout), reply))
     }
 
@@ -198,7 +213,8 @@ impl<'w> Request<'w> {
         error: ConnectError,
     ) -> (Result<T, ConnectError>, Vec<u8>) {
         let reason = error.to_string();
-        let fixed = Introduction { refusal, protocol, ..Layout::zeroed() };
+        let fixed =
+            Introduction { refusal, protocol, ..Layout::zeroed() }.offering(self.shared().0);
         let body = Body { fixed, terms, text: abridged(&reason) };
         (Err(error), body.seal(message::REFUSAL, &mut self.carrier.transcript))
     }

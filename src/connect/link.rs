@@ -3,10 +3,10 @@
 use super::control::Control;
 use super::keepalive::Keepalive;
 use super::watch::{SmallWrite, Watch};
-use super::{Capabilities, ConnectOptions, Disconnected, Endpoint, Peer};
+use super::{Capabilities, ConnectOptions, Disconnected, Endpoint, Opening, Peer, Writers};
 use crate::queue::{Readiness, WorkQueues};
 use crate::worker::{Polled, TaskHandle, Ticker, WorkerState};
-use crate::{Domain, Error, Instant, PostError, QueuePair, Ticket};
+use crate::{Domain, Error, Instant, MemoryOptions, PostError, QueuePair, Region, Ticket};
 use alloc::rc::Rc;
 use bluebell_layouts::handshake::{Farewell, Ready};
 use core::cell::Cell;
@@ -37,7 +37,7 @@ pub(crate) struct Link {
     peer: Peer,
     capabilities: Capabilities,
     is_initiator: bool,
-    shares_domain: bool,
+    writers: Writers,
     /// The WRITE of this end's ready record.
     ready: Option<Ticket>,
     stragglers_until: Cell<Option<Instant>>,
@@ -51,8 +51,11 @@ impl<'w> LinkedQueue<'w> {
         endpoint_options: &E::Options,
         peer: Peer,
     ) -> Result<Self, Error> {
-        let (control, worker) = (Control::new(queue.domain())?, queue.worker().state());
+        let shares_domain = options.shared_domain::<E>(endpoint_options).is_some();
+        let writers = if E::ISOLATES && shares_domain { Writers::Peer } else { Writers::Domain };
         queue.connect(&peer.address)?;
+        let worker = queue.worker().state();
+        let control = Control::new((worker, queue.queues()), writers)?;
         if let Some(token) = options.token {
             queue.set_token(token);
         }
@@ -64,7 +67,7 @@ impl<'w> LinkedQueue<'w> {
             capabilities: options.capabilities.shared_with(peer.capabilities),
             peer,
             is_initiator: false,
-            shares_domain: options.shared_domain::<E>(endpoint_options).is_some(),
+            writers,
             ready: None,
             stragglers_until: Cell::new(None),
         };
@@ -92,9 +95,25 @@ impl Link {
         self.queues().domain()
     }
 
-    /// Whether other peers may be able to reach the domain's regions.
-    pub fn shares_domain(&self) -> bool {
-        self.shares_domain
+    /// Whether it has to keep out the other peers of its domain, and so gives out only windows' keys.
+    pub fn needs_windows(&self) -> bool {
+        self.writers == Writers::Peer
+    }
+
+    /// A region for the peer to write.
+    pub fn open(&self, len: usize, memory: MemoryOptions) -> Result<(Region, Opening), Error> {
+        Opening::new((self.worker(), self.queues()), len, memory, self.writers)
+    }
+
+    #[cfg(test)]
+    pub fn control_page(&self) -> crate::RemoteSpan {
+        let key = self.control().key();
+        crate::RemoteSpan::new(key.address, 8, key.key)
+    }
+
+    /// What its queues and its control page pin.
+    pub fn pinned_bytes(&self) -> usize {
+        self.queues().pinned_bytes() + self.control().pinned_bytes()
     }
 
     /// Random, never zero, and the same at both ends.

@@ -1,7 +1,7 @@
 //! The choices that every kind of connection has.
 
 use super::message::Secret;
-use super::{Capabilities, Endpoint};
+use super::{Capabilities, ConnectError, Endpoint, Kind, Plan};
 use crate::route::Address;
 use crate::{Domain, Error, QueueOptions, QueuePair, SharedReceiveQueue, Worker};
 use alloc::vec::Vec;
@@ -54,13 +54,15 @@ impl<'w> ConnectOptions<'w> {
         Self::default()
     }
 
-    /// The queue pair's route and shared queues. Its sizes too, unless the endpoint sets them.
+    /// The queue pair's route and shared queues. A mailbox, a snapshot or RPC sizes its own queues, but
+    /// for the sizes that are set here, which it raises to the least that it needs.
     pub fn queue(self, queue: QueueOptions<'w>) -> Self {
         Self { queue, ..self }
     }
 
-    /// Joins a domain, and so shares its pools and regions. Peers in one domain are not isolated
-    /// from each other. By default each connection has its own, or that of its shared receive queue.
+    /// Joins a domain, and so shares its pools and regions. Its peers can reach each other's rings,
+    /// except with RPC, which keeps them apart by memory windows. By default each connection has its own,
+    /// or that of its shared receive queue.
     pub fn domain(self, domain: &Domain) -> Self {
         Self { domain: Some(domain.clone()), ..self }
     }
@@ -105,6 +107,12 @@ impl<'w> ConnectOptions<'w> {
         Self { max_pending: Some(max_pending), ..self }
     }
 
+    /// Offers nothing that a peer of the first release would not.
+    #[cfg(test)]
+    pub(crate) fn without_capabilities(self) -> Self {
+        Self { capabilities: Capabilities::default(), ..self }
+    }
+
     pub(super) fn validate(&self) -> Result<(), Error> {
         let keepalives = MIN_KEEPALIVE_MS as usize..=u32::MAX as usize;
         if self.keepalive.is_some() {
@@ -132,16 +140,31 @@ impl<'w> ConnectOptions<'w> {
             .or_else(|| self.domain.as_ref().or(of_receives).cloned())
     }
 
+    /// An initiator's `shared` is `None`, and its `terms` are its own.
     pub(super) fn queue_pair<E: Endpoint<'w>>(
         &self,
-        worker: &'w Worker,
-        options: &E::Options,
+        (worker, options): (&'w Worker, &E::Options),
+        (terms, shared): (E::Terms, Option<Capabilities>),
         local_ip: Option<IpAddr>,
         peer: Option<Address>,
-    ) -> Result<QueuePair<'w>, Error> {
-        let domain =
-            self.shared_domain::<E>(options).map_or_else(|| worker.device().domain(), Ok)?;
-        let route = self.queue.route.clone().hinted(local_ip, peer);
-        worker.queue_pair(&domain, &E::queue(options, self.queue.clone().route(route)))
+    ) -> Result<QueuePair<'w>, ConnectError> {
+        let (device, joined) = (worker.device(), self.shared_domain::<E>(options));
+        if E::ISOLATES && joined.is_some() && !device.info().windows {
+            return Err(ConnectError::unsupported(
+                "this device has no memory windows, so the other peers of a domain could read an RPC \
+                 connection's data; leave out `domain` and any shared receive queue",
+            ));
+        }
+        let domain = joined.map_or_else(|| device.domain(), Ok)?;
+        let base = self.queue.clone().route(self.queue.route.clone().hinted(local_ip, peer));
+        let plan = Plan { terms, shared, path: device.path() };
+        let create = |base| worker.queue_pair(&domain, &E::queue(options, &plan, base));
+        match create(base.clone()) {
+            // An endpoint works with sizes of its own, so no size that the user names may stop it.
+            Err(_) if E::KIND != Kind::QueuePair && base.has_sizes() => {
+                Ok(create(base.without_sizes())?)
+            }
+            created => Ok(created?),
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! What a protocol supplies in order to be connected. The rest of this module does the work.
 
-use super::{ConnectError, Link, LinkedQueue};
-use crate::{Domain, QueueOptions};
+use super::{Capabilities, ConnectError, Link, LinkedQueue};
+use crate::{DataPath, Domain, QueueOptions};
 use bluebell_layouts::handshake::MAX_TERMS;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -31,12 +31,23 @@ pub(crate) trait Wire: Copy + FromBytes + IntoBytes + Immutable {}
 
 impl<T: Copy + FromBytes + IntoBytes + Immutable> Wire for T {}
 
+/// What is known when a queue pair is made.
+pub(crate) struct Plan<T> {
+    /// The terms that hold or, at an initiator, the most that they can come to.
+    pub terms: T,
+    /// What both ends offer. An initiator does not know yet.
+    pub shared: Option<Capabilities>,
+    pub path: DataPath,
+}
+
 /// A protocol on one queue pair. Other crates cannot use this, which seals `Endpoint`.
 ///
 /// At each end the handshake calls `terms`, `agree`, `prepare` and `establish`, in that order.
 pub(crate) trait Protocol<'w>: Sized {
     /// The same at both ends. Roles and variants belong in the terms.
     const KIND: Kind;
+    /// Whether it keeps the other peers of a shared domain out of its memory.
+    const ISOLATES: bool = false;
 
     /// The same as `Endpoint::Options`.
     type Settings;
@@ -47,11 +58,18 @@ pub(crate) trait Protocol<'w>: Sized {
     /// What `prepare` hands to `establish`.
     type Prepared;
 
-    /// Checks the options, and states this end's terms.
-    fn terms(options: &Self::Settings) -> Result<Self::Terms, ConnectError>;
+    /// Checks the options, and states this end's terms. An initiator does not know what is `shared`.
+    fn terms(
+        options: &Self::Settings,
+        shared: Option<Capabilities>,
+    ) -> Result<Self::Terms, ConnectError>;
 
-    /// Runs at both ends, so that each can show both sides of a mismatch.
-    fn agree(ours: &Self::Terms, theirs: &Self::Terms) -> Result<(), ConnectError>;
+    /// Runs at both ends, so that each can show both sides of a mismatch. Gives the terms that hold.
+    fn agree(
+        ours: &Self::Terms,
+        theirs: &Self::Terms,
+        shared: Capabilities,
+    ) -> Result<Self::Terms, ConnectError>;
 
     /// The domain that the connection has to join, if there is one.
     fn domain(_options: &Self::Settings) -> Option<Domain> {
@@ -59,14 +77,18 @@ pub(crate) trait Protocol<'w>: Sized {
     }
 
     /// Sizes the queue pair. `base` has the user's route and shared queues.
-    fn queue<'q>(options: &Self::Settings, base: QueueOptions<'q>) -> QueueOptions<'q>;
+    fn queue<'q>(
+        options: &Self::Settings,
+        plan: &Plan<Self::Terms>,
+        base: QueueOptions<'q>,
+    ) -> QueueOptions<'q>;
 
     /// Gets ready to receive, and sends nothing. The queue pair is connected, so its placement
     /// order is known. An error reaches the peer as text.
     fn prepare(
         link: &Link,
         options: &Self::Settings,
-        theirs: &Self::Terms,
+        terms: &Self::Terms,
     ) -> Result<(Self::Prepared, Self::Keys), ConnectError>;
 
     /// Finishes, with keys that have not been checked.
@@ -80,15 +102,21 @@ pub(crate) trait Protocol<'w>: Sized {
 
     fn link_mut(&mut self) -> &mut Link;
 
+    /// The bytes that its own regions pin.
+    fn pinned_regions(&self) -> usize {
+        0
+    }
+
     /// Refuses new messages from now on, and gives the number ever sent.
     fn finish_sending(&mut self) -> u64;
 }
 
-/// Reads the peer's terms, and checks that they go with `ours`.
+/// Reads the peer's terms, checks that they go with `ours`, and gives those that hold.
 pub(super) fn agreed_terms<'w, P: Protocol<'w>>(
     ours: &P::Terms,
     their_protocol: u8,
     theirs: &[u8],
+    shared: Capabilities,
 ) -> Result<P::Terms, ConnectError> {
     const { assert!(size_of::<P::Terms>() <= MAX_TERMS && size_of::<P::Keys>() <= MAX_TERMS) };
     if their_protocol != P::KIND as u8 {
@@ -98,5 +126,5 @@ pub(super) fn agreed_terms<'w, P: Protocol<'w>>(
     let theirs = P::Terms::read_from_bytes(theirs).map_err(|_| {
         ConnectError::mismatch("the size of their terms", size_of::<P::Terms>(), theirs.len())
     })?;
-    P::agree(ours, &theirs).map(|()| theirs)
+    P::agree(ours, &theirs, shared)
 }

@@ -31,6 +31,11 @@ impl Object {
         self.destroyed.is_some()
     }
 
+    /// Whether the device has let go of it for good.
+    pub(crate) fn is_gone(&self) -> bool {
+        self.destroyed == Some(true)
+    }
+
     /// Destroys the object now, and says whether the device has let go of it. If not, the caller
     /// must leak all that the object could reach. In a forked child it never has.
     pub(crate) fn destroy(&mut self) -> bool {

@@ -13,7 +13,7 @@ use super::outbox::Outbox;
 use super::receive::is_credit;
 use super::stats::Counters;
 use super::{MailboxError, Violation};
-use crate::connect::Link;
+use crate::connect::{Link, Opening};
 use crate::transport::rc::Qp;
 use crate::worker::{Attempt, Polled, Scope, Status, wait_on};
 use crate::{Deadline, Instant, PostError};
@@ -23,6 +23,7 @@ pub(crate) struct Channel {
     pub(crate) link: Link,
     /// After the link, which says farewell on it, and before the rings, which it has to let go of.
     pub(super) qp: Qp,
+    pub(super) _opening: Opening,
     pub(super) inbox: Inbox,
     pub(super) outbox: Outbox,
     pub(super) credit_window: CreditWindow,
@@ -43,6 +44,12 @@ pub(super) struct End {
 }
 
 impl Channel {
+    /// Where the peer writes: the ring, and the control page.
+    #[cfg(test)]
+    pub(crate) fn openings(&self) -> [crate::RemoteSpan; 2] {
+        [self._opening.remote, self.link.control_page()]
+    }
+
     /// The `Debug` of its owner. Messages and keys stay out, since this ends up in logs.
     pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct(name)
@@ -71,7 +78,7 @@ impl Channel {
 
     /// What a refused post means to the user.
     #[cold]
-    pub(super) fn refused(&mut self, error: PostError) -> MailboxError {
+    pub(crate) fn refused(&mut self, error: PostError) -> MailboxError {
         if let Err(ended) = self.check() {
             return ended;
         }

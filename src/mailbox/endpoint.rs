@@ -2,22 +2,23 @@
 
 use alloc::sync::Arc;
 
-use bluebell_layouts::mailbox::{Framing, MailboxKeys};
+use bluebell_layouts::mailbox::{Framing, MailboxKeys, MailboxTerms};
 
 use super::channel::Channel;
 use super::credit::{CreditWindow, Refusal};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
-use super::ring::Contents;
+use super::ring::{Contents, Geometry};
 use super::send::MAX_INLINE;
 use super::stats::Counters;
 use super::{Arrival, MailboxOptions};
-use crate::connect::{ConnectError, Link, LinkedQueue};
-use crate::transport::rc::Qp;
-use crate::{Access, Placement, PostError, QueueOptions, QueuePair, RemoteSpan};
+use crate::connect::{ConnectError, Link, LinkedQueue, Opening, Plan};
+use crate::transport::rc::{Qp, QueueSizes};
+use crate::{Access, DataPath, MemoryOptions, Placement, PostError, QueuePair, RemoteSpan};
 
-/// Sends beyond this wait for the device even if the peer's ring has room.
-const MAX_SENDS: u64 = 1024;
+/// Sends beyond this wait for the device even if the peer's ring has room. With the queue's reserve it
+/// is a power of two, to which a ring is rounded up.
+const MAX_SENDS: u64 = 1022;
 
 /// Room in the send queue for credit, keepalives and closing.
 const CONTROL_SENDS: u64 = 16;
@@ -29,23 +30,39 @@ const MIN_POLLED_SENDS: u64 = 254;
 /// One end's ring, waiting for the peer's keys.
 #[derive(Debug)]
 pub(crate) struct Prepared {
+    opening: Opening,
     inbox: Inbox,
     outbound: Contents,
+    memory: MemoryOptions,
 }
 
-pub(super) fn queue<'q>(
+/// The queues for all that can be in flight.
+pub(super) fn queue_sizes(
     options: &MailboxOptions,
     [outbound, inbound]: [Contents; 2],
-    base: QueueOptions<'q>,
-) -> QueueOptions<'q> {
+    plan: &Plan<MailboxTerms>,
+) -> QueueSizes {
     let announced =
         options.arrival == Arrival::Immediate || options.fallback == Some(Arrival::Immediate);
-    let receives = if announced { inbound.geometry(Framing::Immediate).receives() } else { 0 };
-    let outbound = outbound.geometry(Framing::Stamped);
+    let receives = match plan.shared {
+        _ if !announced => 0,
+        Some(_) => inbound.geometry(Framing::Immediate).receives(),
+        None => inbound.most_receives(),
+    };
+    let Geometry { slots, min_len, max_len, .. } = outbound.geometry(Framing::Stamped);
+    // A record takes at most two blocks of the queue for each slot, and its largest WQE takes four.
+    let is_packed = plan.path == DataPath::Direct && min_len == 0 && max_len >= MAX_INLINE;
+    let sends = if is_packed {
+        (slots / 2).saturating_sub(2).max(CONTROL_SENDS)
+    } else {
+        slots + CONTROL_SENDS
+    };
     let least = if announced { 0 } else { MIN_POLLED_SENDS };
-    base.send_depth((outbound.slots.min(MAX_SENDS) + CONTROL_SENDS).max(least) as usize)
-        .receive_depth(receives as usize)
-        .max_inline((outbound.max_len + 32).clamp(64, MAX_INLINE))
+    QueueSizes {
+        send_depth: sends.clamp(least, MAX_SENDS) as usize,
+        receive_depth: receives as usize,
+        max_inline: (max_len + 32).clamp(64, MAX_INLINE),
+    }
 }
 
 pub(super) fn prepare(
@@ -54,26 +71,25 @@ pub(super) fn prepare(
     [outbound, inbound]: [Contents; 2],
 ) -> Result<(Prepared, MailboxKeys), ConnectError> {
     let geometry = inbound.geometry(settle(link, options)?.framing());
-    // Fresh, zeroed and under a new key, so nothing from another connection can be in it or reach
-    // it. Never with relaxed ordering, which would void the device's promise.
-    let region = link.domain().region(geometry.memory(), Access::REMOTE_WRITE)?;
-    if geometry.framing == Framing::Immediate {
-        for _ in 0..geometry.receives() {
-            match link.queues().receive.post((), 0).map_err(|rejected| rejected.error) {
-                Ok(_) => {}
-                // A shared receive queue that other connections have already filled.
-                Err(PostError::Full) => break,
-                Err(error) => return Err(error.into()),
-            }
+    let (region, opening) = link.open(geometry.memory(), options.memory)?;
+    let (remote, inbox) = (opening.remote, Inbox::new(region, geometry, link.epoch()));
+    let prepared = Prepared { opening, inbox, outbound, memory: options.memory };
+    let receives = if geometry.framing == Framing::Immediate { geometry.receives() } else { 0 };
+    link.queues().receive.needs_only(receives as usize);
+    for _ in 0..receives {
+        match link.queues().receive.post((), 0).map_err(|rejected| rejected.error) {
+            Ok(_) => {}
+            // A shared receive queue that other connections have already filled.
+            Err(PostError::Full) => break,
+            Err(error) => return Err(error.into()),
         }
     }
-    let remote = region.remote();
     let keys = MailboxKeys {
         address: remote.address(),
         key: remote.key(),
         framing: geometry.framing as u32,
     };
-    Ok((Prepared { inbox: Inbox::new(region, geometry, link.epoch()), outbound }, keys))
+    Ok((prepared, keys))
 }
 
 /// The mode in which this end will receive.
@@ -94,31 +110,32 @@ fn settle(link: &Link, options: &MailboxOptions) -> Result<Arrival, ConnectError
 
 pub(super) fn establish<'w>(
     linked: LinkedQueue<'w>,
-    Prepared { inbox, outbound }: Prepared,
+    prepared: Prepared,
     theirs: &MailboxKeys,
 ) -> Result<(Channel, QueuePair<'w>), ConnectError> {
     let framing = Framing::from_wire(theirs.framing)
         .ok_or_else(|| ConnectError::unsupported("the peer names an unknown arrival mode"))?;
-    let geometry = outbound.geometry(framing);
+    let geometry = prepared.outbound.geometry(framing);
     let memory = geometry.memory();
     if !theirs.address.is_multiple_of(128) || theirs.address.checked_add(memory as u64).is_none() {
         return Err(ConnectError::unsupported("the peer's ring is at an impossible address"));
     }
     let remote = RemoteSpan::new(theirs.address, memory, theirs.key);
-    let staging = linked.link.domain().region(memory, Access::empty())?;
+    let staging = linked.link.domain().region_with(memory, Access::LOCAL, prepared.memory)?;
     let max_inline = linked.queue.limits().max_inline;
     if max_inline < size_of::<u64>() && framing != Framing::Immediate {
         return Err(ConnectError::unsupported(
             "the polled modes need a device that can send inline",
         ));
     }
-    let LinkedQueue { link, queue } = linked;
+    let (LinkedQueue { link, queue }, Prepared { opening, inbox, .. }) = (linked, prepared);
     let channel = Channel {
         qp: Qp::new(queue.queues().clone()),
         outbox: Outbox::new(geometry, remote, staging, max_inline, link.epoch()),
         credit_window: CreditWindow::new(inbox.geometry.credit_step()),
         counters: Arc::new(Counters::new([geometry.min_len, inbox.geometry.min_len])),
         link,
+        _opening: opening,
         inbox,
         unverified: None,
         violation: None,
@@ -129,6 +146,11 @@ pub(super) fn establish<'w>(
 }
 
 impl Channel {
+    /// What its two rings pin.
+    pub(crate) fn pinned_regions(&self) -> usize {
+        self.inbox.region.pinned_bytes() + self.outbox.staging.pinned_bytes()
+    }
+
     /// Refuses further sends, and returns how many records were ever sent.
     pub(crate) fn finish_sending(&mut self) -> u64 {
         if !core::mem::replace(&mut self.closing, true) {
@@ -188,20 +210,29 @@ macro_rules! common_protocol {
         type Keys = MailboxKeys;
         type Prepared = endpoint::Prepared;
 
-        fn agree(ours: &MailboxTerms, theirs: &MailboxTerms) -> Result<(), ConnectError> {
-            terms::agree(ours, theirs)
+        fn agree(
+            ours: &MailboxTerms,
+            theirs: &MailboxTerms,
+            shared: Capabilities,
+        ) -> Result<MailboxTerms, ConnectError> {
+            terms::agree(ours, theirs, shared)
         }
 
-        fn queue<'q>(options: &MailboxOptions, base: QueueOptions<'q>) -> QueueOptions<'q> {
-            endpoint::queue(options, Self::contents(options), base)
+        fn queue<'q>(
+            options: &MailboxOptions,
+            plan: &Plan<MailboxTerms>,
+            base: QueueOptions<'q>,
+        ) -> QueueOptions<'q> {
+            let contents = Self::contents(&options.under(&plan.terms));
+            base.for_endpoint(endpoint::queue_sizes(options, contents, plan))
         }
 
         fn prepare(
             link: &Link,
             options: &MailboxOptions,
-            _: &MailboxTerms,
+            terms: &MailboxTerms,
         ) -> Result<(Self::Prepared, MailboxKeys), ConnectError> {
-            endpoint::prepare(link, options, Self::contents(options))
+            endpoint::prepare(link, options, Self::contents(&options.under(terms)))
         }
 
         fn establish(
@@ -220,6 +251,10 @@ macro_rules! common_protocol {
         #[inline(always)]
         fn link_mut(&mut self) -> &mut Link {
             &mut self.channel.link
+        }
+
+        fn pinned_regions(&self) -> usize {
+            self.channel.pinned_regions()
         }
 
         fn finish_sending(&mut self) -> u64 {

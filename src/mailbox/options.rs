@@ -2,7 +2,10 @@
 
 use core::fmt;
 
-use bluebell_layouts::mailbox::Framing;
+use bluebell_layouts::mailbox::{Framing, MailboxTerms};
+
+use super::ring::MAX_ANNOUNCED_SLOTS;
+use crate::MemoryOptions;
 
 /// How a receiver learns that a message is whole. Each end chooses for what it receives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -52,7 +55,8 @@ impl fmt::Display for Arrival {
 
 /// How to set up a [`Mailbox`](super::Mailbox) or [`Records`](super::Records).
 ///
-/// Sizes must be the same at both ends. They are checked on connecting.
+/// Where the ends differ on `slots`, `ring_bytes` or `max_record`, the smaller holds for both. A peer of
+/// the first release needs them equal.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct MailboxOptions {
@@ -63,6 +67,9 @@ pub struct MailboxOptions {
     pub(super) ring_bytes: Option<usize>,
     pub(super) max_record: usize,
     pub(super) line: usize,
+    pub(super) memory: MemoryOptions,
+    /// The most slots in a ring of records in immediate mode. Only RPC has fewer than version 1.
+    pub(super) announced_slots: usize,
 }
 
 impl MailboxOptions {
@@ -76,6 +83,8 @@ impl MailboxOptions {
             ring_bytes: None,
             max_record: 4096,
             line: 64,
+            memory: MemoryOptions::new(),
+            announced_slots: MAX_ANNOUNCED_SLOTS,
         }
     }
 
@@ -123,6 +132,26 @@ impl MailboxOptions {
     pub const fn line(mut self, bytes: usize) -> Self {
         self.line = bytes;
         self
+    }
+
+    /// The pages of this end's two rings: huge ones, or those of the card's NUMA node. Each ring takes
+    /// whole pages, and is never written in relaxed order.
+    pub const fn memory(mut self, memory: MemoryOptions) -> Self {
+        self.memory = memory;
+        self
+    }
+
+    pub(crate) fn announced_slots(self, announced_slots: usize) -> Self {
+        Self { announced_slots: announced_slots.min(MAX_ANNOUNCED_SLOTS), ..self }
+    }
+
+    /// The same with the sizes in `terms`.
+    pub(super) fn under(&self, terms: &MailboxTerms) -> Self {
+        let sizes = Self { slots: terms.slots as usize, ..self.clone() };
+        sizes
+            .ring_bytes(terms.ring_bytes as usize)
+            .max_record(terms.max_record as usize)
+            .line(terms.line.into())
     }
 }
 

@@ -10,7 +10,8 @@ use bluebell_layouts::mailbox::{MailboxKeys, MailboxTerms};
 use super::channel::Channel;
 use super::ring::{Contents, SHORT};
 use super::{Arrival, MailboxError, MailboxOptions, endpoint, terms};
-use crate::connect::{ConnectError, Endpoint, Link, Protocol};
+use crate::connect::{Capabilities, ConnectError, Endpoint, Link, Plan, Protocol};
+use crate::transport::rc::QueueSizes;
 use crate::worker::{Source, Waitable};
 use crate::{Deadline, QueueOptions, QueuePair};
 
@@ -115,7 +116,7 @@ impl<'w> Records<'w> {
         Ok(self.lent.get(record).unwrap_or_default())
     }
 
-    /// The longest record, in either direction.
+    /// The longest record, in either direction: the smaller of the two ends' choices.
     #[inline(always)]
     pub fn max_record(&self) -> usize {
         self.channel.max_record()
@@ -135,6 +136,11 @@ impl<'w> Records<'w> {
 
     fn over((channel, queue): (Channel, QueuePair<'w>)) -> Self {
         Self { lent: vec![0; channel.inbox.geometry.max_len.max(SHORT)].into(), channel, queue }
+    }
+
+    /// The queues that it would have, for a protocol on top that knows better what is in flight.
+    pub(crate) fn queue_sizes(options: &MailboxOptions, plan: &Plan<MailboxTerms>) -> QueueSizes {
+        endpoint::queue_sizes(options, Self::contents(&options.under(&plan.terms)), plan)
     }
 
     /// The channel alone, which borrows no worker. The caller has to make up for that.
@@ -170,7 +176,10 @@ impl<'w> Endpoint<'w> for Records<'w> {
 impl<'w> Protocol<'w> for Records<'w> {
     endpoint::common_protocol!();
 
-    fn terms(options: &MailboxOptions) -> Result<MailboxTerms, ConnectError> {
+    fn terms(
+        options: &MailboxOptions,
+        _: Option<Capabilities>,
+    ) -> Result<MailboxTerms, ConnectError> {
         terms::records(options)
     }
 }

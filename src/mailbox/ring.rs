@@ -19,7 +19,7 @@ pub(super) const WINDOW: usize = 64;
 pub(super) const MAX_SLOTS: usize = 1 << 20;
 
 /// Each announced record takes a receive, so large rings of them get larger slots instead of more.
-const MAX_ANNOUNCED_SLOTS: usize = 4096;
+pub(super) const MAX_ANNOUNCED_SLOTS: usize = 4096;
 
 const MAX_ROUNDED_RECEIVES: u64 = 256;
 
@@ -30,7 +30,7 @@ pub(super) const START: usize = size_of::<Control>();
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Contents {
     Typed { size: usize, line: usize, slot: Option<usize>, slots: usize },
-    Records { max_len: usize, line: usize, ring_bytes: usize },
+    Records { max_len: usize, line: usize, ring_bytes: usize, announced_slots: usize },
 }
 
 impl Contents {
@@ -38,14 +38,24 @@ impl Contents {
         Self::Typed { size: size_of::<T>(), line: T::LINE, slot: T::SLOT, slots }
     }
 
+    /// The most receives that these contents, or any smaller that the ends settle on, can need.
+    pub(super) fn most_receives(self) -> u64 {
+        receives_for(match self {
+            Self::Typed { slots, .. } => slots,
+            Self::Records { line, ring_bytes, announced_slots, .. } => {
+                (ring_bytes / line).min(announced_slots)
+            }
+        } as u64)
+    }
+
     pub(super) fn geometry(self, framing: Framing) -> Geometry {
         let (line, stride, slots, min_len, max_len) = match self {
             Self::Typed { size, line, slot, slots } => {
                 (line, slot.unwrap_or(framing.footprint(size, line)), slots, size, size)
             }
-            Self::Records { max_len, line, ring_bytes } => {
+            Self::Records { max_len, line, ring_bytes, announced_slots } => {
                 let stride = match framing {
-                    Framing::Immediate => (ring_bytes / line).div_ceil(MAX_ANNOUNCED_SLOTS) * line,
+                    Framing::Immediate => (ring_bytes / line).div_ceil(announced_slots) * line,
                     _ => line,
                 };
                 (line, stride, ring_bytes / stride, 0, max_len)
@@ -99,10 +109,7 @@ impl Geometry {
     /// The most completions that can be waiting in immediate mode. Credit goes alone at most four
     /// times a lap, and a sender collects it at least once a lap.
     pub(super) fn receives(&self) -> u64 {
-        let needed = self.slots + 8;
-        // With a power of two, each new receive takes the place of the one that has just ended, which
-        // is in the cache. Large rings would pay too much for that in completion queue entries.
-        if needed <= MAX_ROUNDED_RECEIVES { needed.next_power_of_two() } else { needed }
+        receives_for(self.slots)
     }
 
     /// Whether the longest record fits beside the most credit that a receiver may keep back.
@@ -124,6 +131,13 @@ impl Geometry {
         let whole = (1..lines).map(move |index| (index * line, room));
         core::iter::once((unused, room - unused)).chain(whole)
     }
+}
+
+fn receives_for(slots: u64) -> u64 {
+    let needed = slots + 8;
+    // With a power of two, each new receive takes the place of the one that has just ended, which is in
+    // the cache. Large rings would pay too much for that in completion queue entries.
+    if needed <= MAX_ROUNDED_RECEIVES { needed.next_power_of_two() } else { needed }
 }
 
 /// The start of a record.

@@ -9,7 +9,7 @@ use bluebell_layouts::mailbox::{Framing, MailboxTerms, VERSION};
 
 use super::ring::{Contents, MAX_SLOTS};
 use super::{Arrival, MailboxOptions};
-use crate::connect::ConnectError;
+use crate::connect::{Capabilities, ConnectError};
 
 /// A batch can fill a ring with one WRITE, and devices promise no longer message than this.
 const MAX_RING_BYTES: usize = 1 << 30;
@@ -82,6 +82,7 @@ pub(super) fn record_contents(options: &MailboxOptions) -> Contents {
         max_len: options.max_record,
         line: options.line,
         ring_bytes: ring_bytes(options),
+        announced_slots: options.announced_slots,
     }
 }
 
@@ -90,7 +91,12 @@ fn ring_bytes(options: &MailboxOptions) -> usize {
     options.ring_bytes.unwrap_or(four_records.clamp(64 << 10, MAX_SLOTS * options.line))
 }
 
-pub(super) fn agree(ours: &MailboxTerms, theirs: &MailboxTerms) -> Result<(), ConnectError> {
+/// The terms that hold between two ends.
+pub(super) fn agree(
+    ours: &MailboxTerms,
+    theirs: &MailboxTerms,
+    shared: Capabilities,
+) -> Result<MailboxTerms, ConnectError> {
     let kind = |terms: &MailboxTerms| if terms.slots == 0 { "records" } else { "typed messages" };
     same("mailbox version", ours.version, theirs.version)?;
     same("kind of mailbox", kind(ours), kind(theirs))?;
@@ -102,10 +108,25 @@ pub(super) fn agree(ours: &MailboxTerms, theirs: &MailboxTerms) -> Result<(), Co
             return Err(ConnectError::mismatch(what, ours, theirs));
         }
     }
-    same("number of slots", ours.slots, theirs.slots)?;
-    same("longest record", ours.max_record, theirs.max_record)?;
-    same("ring size in bytes", ours.ring_bytes, theirs.ring_bytes)?;
-    same("line size", ours.line, theirs.line)
+    if !shared.has(Capabilities::SIZES) {
+        same("number of slots", ours.slots, theirs.slots)?;
+        same("ring size in bytes", ours.ring_bytes, theirs.ring_bytes)?;
+        same("longest record", ours.max_record, theirs.max_record)?;
+    }
+    same("line size", ours.line, theirs.line)?;
+    let agreed = MailboxTerms {
+        slots: ours.slots.min(theirs.slots),
+        ring_bytes: ours.ring_bytes.min(theirs.ring_bytes),
+        max_record: ours.max_record.min(theirs.max_record),
+        ..*ours
+    };
+    if agreed.slots == 0 && records(&MailboxOptions::new().under(&agreed)).is_err() {
+        let MailboxTerms { ring_bytes, max_record, .. } = theirs;
+        return Err(ConnectError::unsupported(format!(
+            "the peer's ring of {ring_bytes} bytes, for records of {max_record}, is unusable"
+        )));
+    }
+    Ok(agreed)
 }
 
 fn same<T: PartialEq + Display>(

@@ -9,7 +9,7 @@ use bluebell_layouts::mailbox::{MailboxKeys, MailboxTerms};
 use super::channel::Channel;
 use super::ring::Contents;
 use super::{Arrival, MailboxError, MailboxOptions, endpoint, terms};
-use crate::connect::{ConnectError, Endpoint, Link, Protocol};
+use crate::connect::{Capabilities, ConnectError, Endpoint, Link, Plan, Protocol};
 use crate::worker::{Source, Waitable};
 use crate::{Deadline, QueueOptions, QueuePair};
 
@@ -93,6 +93,11 @@ impl<'w, S: Layout, R: Layout> Mailbox<'w, S, R> {
         self.channel.wait(deadline.into(), Channel::receive_typed)
     }
 
+    /// How many messages it holds each way: the smaller of the two ends' choices.
+    pub fn slots(&self) -> usize {
+        self.channel.outbox.geometry.slots as usize
+    }
+
     endpoint::common_methods!();
 
     fn contents(options: &MailboxOptions) -> [Contents; 2] {
@@ -111,7 +116,10 @@ impl<'w, S: Layout, R: Layout> Endpoint<'w> for Mailbox<'w, S, R> {
 impl<'w, S: Layout, R: Layout> Protocol<'w> for Mailbox<'w, S, R> {
     endpoint::common_protocol!();
 
-    fn terms(options: &MailboxOptions) -> Result<MailboxTerms, ConnectError> {
+    fn terms(
+        options: &MailboxOptions,
+        _: Option<Capabilities>,
+    ) -> Result<MailboxTerms, ConnectError> {
         terms::typed::<S, R>(options)
     }
 }

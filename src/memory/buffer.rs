@@ -1,8 +1,9 @@
 //! Buffers: registered memory that is a slice to its holder, and moves into a queue to be used.
 #![allow(unsafe_code)]
 
-use super::Span;
 use super::pool::PoolMemory;
+use super::registered::Registered;
+use super::{Bindable, Domain, RemoteSpan, Span};
 use crate::PostError;
 use alloc::vec::Vec;
 use bluebell_mlx5::wqe::DataSegment;
@@ -39,7 +40,7 @@ impl Header {
     }
 }
 
-/// Registered memory that no peer can reach, and that dereferences to `[u8]`.
+/// Registered memory that no peer can reach while the program holds it, and that dereferences to `[u8]`.
 ///
 /// Posting moves it into the queue, and its completion hands it back; in between the program cannot
 /// touch it. Dropping it returns it to its [`Pool`](crate::Pool).
@@ -115,6 +116,33 @@ impl Buffer {
         self.header().span
     }
 
+    fn registered(&self) -> &Registered {
+        // SAFETY: the buffer holds a count of its `PoolMemory`, whose registration never changes.
+        unsafe { &(*self.header().memory).registered }
+    }
+
+    pub(crate) fn is_in(&self, domain: &Domain) -> bool {
+        self.span().domain == domain.id()
+    }
+
+    /// Whether a window of `domain` can open its bytes, and no others.
+    pub(crate) fn can_be_lent_in(&self, domain: &Domain) -> bool {
+        // Soft-RoCE holds an access to the bounds of a window's region, and not to the window's own
+        // (Linux's `rxe_resp.c`, `check_rkey`).
+        let is_whole = || self.len() == self.registered().memory.len();
+        self.is_in(domain) && (!domain.device().info().is_software() || is_whole())
+    }
+
+    /// The bytes in use, for a window through which a peer may only read.
+    pub(crate) fn bindable(&self) -> Bindable {
+        Bindable { span: self.span(), registration: self.registered().handle() }
+    }
+
+    /// The same under its own key, which opens nothing unless the library made it readable.
+    pub(crate) fn remote(&self) -> RemoteSpan {
+        RemoteSpan::new(self.span().address, self.len(), self.registered().remote_key.get())
+    }
+
     /// As [`span`](Self::span), ready for a WQE.
     #[inline(always)]
     pub(crate) fn segment(&self) -> DataSegment {
@@ -127,7 +155,7 @@ impl Deref for Buffer {
 
     #[inline(always)]
     fn deref(&self) -> &[u8] {
-        // SAFETY: the bytes are initialised and this buffer's alone. They have no remote rights, no
+        // SAFETY: the bytes are initialised and this buffer's alone. No peer can write them, no
         // public span covers them, and no work that names them is outstanding outside a queue.
         unsafe { core::slice::from_raw_parts(self.header().data.as_ptr(), self.header().span.len) }
     }

@@ -20,7 +20,7 @@ const BUFFER_ALIGN: usize = 64;
 
 /// The memory and headers of a pool. The pool and each buffer that is out hold one count of it.
 pub(super) struct PoolMemory {
-    registered: Registered,
+    pub registered: Registered,
     headers: Box<[UnsafeCell<Header>]>,
     /// A stack of dropped buffers. The pool takes it whole, so a node is never popped under a pusher.
     returned: AtomicPtr<Header>,
@@ -98,12 +98,29 @@ impl Domain {
         size: usize,
         options: MemoryOptions,
     ) -> Result<Pool, Error> {
+        self.pool_for(count, size, Access::LOCAL, options)
+    }
+
+    /// A buffer with a registration of its own, for the library's use. A peer may at most read it, and
+    /// so cannot change it under a reference.
+    pub(crate) fn lone_buffer(&self, size: usize, is_readable: bool) -> Result<Buffer, Error> {
+        let access = if is_readable { Access::REMOTE_READ } else { Access::LOCAL };
+        Ok(self.pool_for(1, size, access, MemoryOptions::new())?.into_only_buffer())
+    }
+
+    fn pool_for(
+        &self,
+        count: usize,
+        size: usize,
+        access: Access,
+        options: MemoryOptions,
+    ) -> Result<Pool, Error> {
         Error::check_range("size", size, 1..=isize::MAX as usize / 2)?;
         let stride = size.next_multiple_of(BUFFER_ALIGN);
         Error::check_range("count", count, 1..=isize::MAX as usize / stride)?;
         // Never the pages of a retired region, which a span may still name.
         let pages = Pages::new(count * stride, options, self.device().info().numa_node)?;
-        let registered = Registered::pages(self, pages, count * stride, Access::LOCAL, options);
+        let registered = Registered::pages(self, pages, count * stride, access, options);
         Ok(Pool::new(registered.map_err(|rejected| rejected.error)?, count, size, stride))
     }
 
@@ -111,13 +128,18 @@ impl Domain {
     /// them back. That, or dropping the buffer, deregisters them, which is a system call.
     pub fn adopt_buffer(&self, bytes: Vec<u8>) -> Result<Buffer, Rejected<Vec<u8>, Error>> {
         let len = bytes.len();
-        let pool = Pool::new(Registered::adopt(self, bytes, Access::LOCAL)?, 1, len, len);
-        // SAFETY: a new pool's free list starts with its first header, and the pool is not used again.
-        Ok(unsafe { pool.lend(pool.free.unwrap_unchecked()) })
+        Ok(Pool::new(Registered::adopt(self, bytes, Access::LOCAL)?, 1, len, len)
+            .into_only_buffer())
     }
 }
 
 impl Pool {
+    /// The first buffer of a new pool.
+    fn into_only_buffer(self) -> Buffer {
+        // SAFETY: a new pool's free list starts with its first header, and the pool is not used again.
+        unsafe { self.lend(self.free.unwrap_unchecked()) }
+    }
+
     /// `count` is at least one, and that many strides fit in the memory.
     fn new(registered: Registered, count: usize, size: usize, stride: usize) -> Self {
         let (whole, start) = (registered.span(), registered.memory.cast::<u8>());

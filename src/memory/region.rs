@@ -146,6 +146,10 @@ impl Region {
         Ok(Bindable { span: self.span().slice(offset, len)?, registration: self.handle() })
     }
 
+    pub(crate) fn pinned_bytes(&self) -> usize {
+        self.registered.pinned_bytes()
+    }
+
     pub(crate) fn handle(&self) -> Handle {
         self.registered.handle()
     }

@@ -141,6 +141,12 @@ impl Registered {
         Span { address, len, key: self.local_key, domain: self.domain.id() }
     }
 
+    /// Its length in whole pages, if it starts one.
+    pub fn pinned_bytes(&self) -> usize {
+        let is_huge = matches!(&self.backing, Backing::Pages(pages) if pages.are_huge());
+        self.memory.len().next_multiple_of(Pages::page_size(is_huge))
+    }
+
     pub fn is_adopted(&self) -> bool {
         matches!(self.backing, Backing::Adopted(_))
     }

@@ -14,6 +14,7 @@ use core::fmt;
 /// Dropping it revokes its key at once, which is one.
 ///
 /// Each bind gives a new key, but only eight bits of it change, so a key comes back after 256 binds.
+/// Soft-RoCE does not hold a peer to the range: there the key opens all of the region.
 pub struct Window {
     object: Object,
     /// The serial number of its send queue.

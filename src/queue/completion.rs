@@ -31,7 +31,7 @@ pub(crate) struct Cq {
 /// Entries of a completion queue that are promised to one send or receive queue.
 pub(crate) struct Reservation {
     cq: Rc<Cq>,
-    entries: usize,
+    entries: Cell<usize>,
 }
 
 impl Cq {
@@ -107,7 +107,7 @@ impl Cq {
         let available = self.unreserved.get();
         let left = available.checked_sub(entries);
         self.unreserved.set(left.ok_or(Error::CompletionQueueFull { needed: entries, available })?);
-        let reservation = Rc::new(Reservation { cq: Rc::clone(self), entries });
+        let reservation = Rc::new(Reservation { cq: Rc::clone(self), entries: entries.into() });
         if let Some(slots) = slots {
             let mut shared = self.shared.borrow_mut();
             shared.retain(|(_, reservation)| reservation.strong_count() > 0);
@@ -140,6 +140,23 @@ impl Reservation {
         &self.cq.ring
     }
 
+    /// Gives back the entries beyond those that its queue will ever have outstanding.
+    pub(super) fn shrink_to(&self, entries: usize) {
+        let spare = self.entries.get().saturating_sub(entries);
+        self.entries.set(self.entries.get() - spare);
+        self.cq.unreserved.set(self.cq.unreserved.get() + spare);
+    }
+
+    /// Its share of what the completion queue pins.
+    pub(super) fn pinned_bytes(&self) -> usize {
+        let ring = &self.cq.ring;
+        if !self.cq.is_exclusive {
+            return self.entries.get() * ring.entry_bytes();
+        }
+        let bytes = (ring.entries + 1).next_power_of_two() * ring.entry_bytes();
+        bytes.next_multiple_of(crate::os::page_size())
+    }
+
     /// The ring, if no other queue completes on it.
     #[inline]
     pub fn exclusive_ring(&self) -> Option<&CqRing> {
@@ -162,7 +179,7 @@ impl Reservation {
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.cq.unreserved.set(self.cq.unreserved.get() + self.entries);
+        self.shrink_to(0);
     }
 }
 

@@ -20,6 +20,17 @@ impl ReceiveQueue {
         self.receiver.post(target, id)
     }
 
+    /// For an owner that will never have more than `receives` outstanding.
+    pub fn needs_only(&self, receives: usize) {
+        if !self.is_shared() {
+            self.cq.shrink_to(receives);
+        }
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.receiver.slots().is_shared()
+    }
+
     /// How many receives have been polled.
     pub fn received(&self) -> u64 {
         self.counters.received.get()

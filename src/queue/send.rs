@@ -90,6 +90,11 @@ impl SendQueue {
         self.sender.bind(window, (memory, access), signal, self.reaper())
     }
 
+    /// Succeeds if a bind, and any one operation behind it, would find room.
+    pub fn check_room_behind_bind(&self) -> Result<(), PostError> {
+        self.sender.check_room_behind_bind(self.reaper())
+    }
+
     pub fn invalidate(&self, window: &mut Window, id: u64) -> Result<Ticket, PostError> {
         self.sender.invalidate(window, id, self.reaper())
     }

@@ -65,6 +65,12 @@ impl WorkQueues {
         self.object.window(&self.send.sender)
     }
 
+    /// What its rings pin, with its share of its completion queues. Shared receives are nobody's.
+    pub fn pinned_bytes(&self) -> usize {
+        let receives = if self.receive.is_shared() { 0 } else { self.receive.cq.pinned_bytes() };
+        self.object.ring_bytes + self.send.cq.pinned_bytes() + receives
+    }
+
     pub fn placement(&self) -> Placement {
         self.object.placement()
     }
@@ -251,6 +257,15 @@ impl WorkQueues {
         }
         self.readiness.announce();
         Ok(())
+    }
+
+    /// Ends its work now, and says whether the device is known to have let go of that work's memory.
+    #[cold]
+    pub(super) fn let_go(&self) -> bool {
+        if self.object.is_out_of_reach() {
+            return self.object.is_gone();
+        }
+        self.reset().is_ok() && !self.send.sender.is_batching()
     }
 
     /// Destroys the queue pair, unless that has been done. If the device will not let go of it, it

@@ -1,9 +1,7 @@
 //! A call in flight.
 
 use alloc::borrow::{Cow, ToOwned};
-use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::fmt;
 use core::marker::PhantomData;
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
@@ -12,8 +10,7 @@ use super::shared::{Handle, Shared};
 use super::wire::{NO_SLOT, SHORT_PAYLOAD};
 use super::{Payload, RpcError};
 use crate::Instant;
-use crate::queue::Wakers;
-use crate::worker::{Source, Status, Waitable, WorkerState};
+use crate::worker::Status;
 
 /// The application's hold on one of our slots. Dropping it cancels the call.
 #[derive(Debug)]
@@ -30,6 +27,14 @@ impl Hold<'_> {
         } else {
             self.session.borrow().caller.set_waker(self.index, waker);
         }
+    }
+
+    /// What a future gives that has just found `outcome`.
+    pub(super) fn or_wake<T>(&self, outcome: Option<T>, context: &Context<'_>) -> Poll<T> {
+        if outcome.is_none() {
+            self.wake_later(context.waker());
+        }
+        outcome.map_or(Poll::Pending, Poll::Ready)
     }
 
     pub(super) fn set_token(&self, token: u64) {
@@ -71,6 +76,10 @@ impl<'w, R: Payload + ?Sized> Call<'w, R> {
     #[inline(always)]
     pub(super) fn new(hold: Hold<'w>) -> Self {
         Self { hold, reply: PhantomData }
+    }
+
+    pub(super) fn into_hold(self) -> Hold<'w> {
+        self.hold
     }
 
     /// Polls the connection, and gives the outcome if there is one. Asking again after that gives
@@ -186,31 +195,36 @@ impl<R: Payload + ?Sized> Future for Call<'_, R> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let outcome = self.try_take();
-        if outcome.is_none() {
-            self.hold.wake_later(context.waker());
+        self.hold.or_wake(outcome, context)
+    }
+}
+
+/// Makes a handle that has a `hold` waitable, and gives it its `Debug`.
+macro_rules! hold_source {
+    ($name:ident) => {
+        impl<R: ?Sized> crate::Waitable for $name<'_, R> {}
+
+        impl<R: ?Sized> crate::worker::Source for $name<'_, R> {
+            fn status(&self) -> crate::worker::Status {
+                self.hold.status()
+            }
+
+            fn wakers(&self) -> &crate::queue::Wakers {
+                self.hold.session.wakers()
+            }
+
+            fn workers(&self) -> &[alloc::rc::Rc<crate::worker::WorkerState>] {
+                self.hold.session.workers()
+            }
         }
-        outcome.map_or(Poll::Pending, Poll::Ready)
-    }
+
+        impl<R: ?Sized> core::fmt::Debug for $name<'_, R> {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                f.debug_tuple(stringify!($name)).field(&self.hold).finish()
+            }
+        }
+    };
 }
+pub(super) use hold_source;
 
-impl<R: ?Sized> Waitable for Call<'_, R> {}
-
-impl<R: ?Sized> Source for Call<'_, R> {
-    fn status(&self) -> Status {
-        self.hold.status()
-    }
-
-    fn wakers(&self) -> &Wakers {
-        self.hold.session.wakers()
-    }
-
-    fn workers(&self) -> &[Rc<WorkerState>] {
-        self.hold.session.workers()
-    }
-}
-
-impl<R: ?Sized> fmt::Debug for Call<'_, R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Call").field(&self.hold).finish()
-    }
-}
+hold_source!(Call);

@@ -1,18 +1,21 @@
 //! The calling side.
 
 use alloc::rc::Rc;
+use core::mem;
 
 use super::call::Hold;
 use super::callee::Service;
-use super::payload::Parts;
+use super::payload::{Outbound, Parts};
 use super::session::Session;
 use super::shared::{Handle, Shared};
-use super::{Call, Connection, Method, Payload, RpcError, RpcStats, Stream, StreamMethod};
+use super::{
+    BytePayload, Call, Connection, Method, Payload, RpcError, RpcStats, Stream, StreamMethod,
+};
 use crate::connect::{Disconnected, Peer};
 use crate::queue::Wakers;
 use crate::stats::{Reader, Source as _};
 use crate::worker::{Source, Status, Waitable, WorkerState};
-use crate::{Deadline, Instant};
+use crate::{Buffer, Deadline, Domain, Instant, Rejected};
 
 /// Calls the peer of one connection. Clones are handles to the same connection.
 ///
@@ -30,9 +33,10 @@ impl<'w> Client<'w> {
     }
 
     /// Reserves the reply's slot and sends the request. It never waits, and nothing is ever resent.
+    /// A request that finds the ring full waits in its slot, and the worker sends it.
     ///
     /// An error means that nothing was sent. [`RpcError::Full`] is back-pressure: every slot is taken,
-    /// or the ring or the quarantine is full.
+    /// the quarantine is full, or too many requests wait for the ring.
     #[inline(always)]
     pub fn call<Q: Payload + ?Sized, R: Payload + ?Sized>(
         &self,
@@ -58,11 +62,54 @@ impl<'w> Client<'w> {
 
     /// The general path of a call or a stream.
     #[cold]
-    fn start(&self, request: (u64, Parts<'_>), deadline: Instant) -> Result<Hold<'w>, RpcError> {
+    fn start(
+        &self,
+        (label, parts): (u64, Parts<'_>),
+        deadline: Instant,
+    ) -> Result<Hold<'w>, RpcError> {
+        self.start_with(label, &mut Outbound::copied(parts), deadline)
+    }
+
+    fn start_with(
+        &self,
+        label: u64,
+        request: &mut Outbound<'_>,
+        deadline: Instant,
+    ) -> Result<Hold<'w>, RpcError> {
         // First, so that no call is timed out before its caller has seen it start.
         self.session.tick();
-        let index = self.session.send_or_poll(|session| session.start_call(request, deadline))?;
+        let mut has_polled = false;
+        let index = self.session.send_or_poll(|session| {
+            session.start_call((label, request), deadline, mem::replace(&mut has_polled, true))
+        })?;
         Ok(Hold { session: self.session.clone(), index })
+    }
+
+    /// As [`call`](Self::call), but the server READs the request's bytes straight from their buffer. That
+    /// goes back to its pool once the server can read it no more, which is before the call gives its
+    /// reply.
+    ///
+    /// The bytes are copied if they are within the eager limit, if the buffer is not in the connection's
+    /// [`domain`](Self::domain), or if the device has no memory windows. On Soft-RoCE, which does not keep
+    /// a peer within a window, they are also copied unless the buffer is a whole registration.
+    ///
+    /// # Errors
+    ///
+    /// As for `call`, with the buffer handed back.
+    pub fn call_from<Q: BytePayload + ?Sized, R: Payload + ?Sized>(
+        &self,
+        method: Method<Q, R>,
+        request: Q::Registered<'_>,
+        deadline: impl Into<Deadline>,
+    ) -> Result<Call<'w, R>, Rejected<Buffer, RpcError>> {
+        let (deadline, (head, buffer)) =
+            (deadline.into().on(self.session.worker()), Q::split(request));
+        let mut request = Outbound::lent(buffer, head);
+        match (self.start_with(method.label(), &mut request, deadline), request.take_buffer()) {
+            (Ok(hold), _) => Ok(Call::new(hold)),
+            (Err(error), Some(payload)) => Err(Rejected { error, payload }),
+            (Err(_), None) => unreachable!("a call that has taken its buffer starts"),
+        }
     }
 
     /// Calls and waits: for room to send, and then for the outcome.
@@ -158,7 +205,7 @@ impl<'w> Client<'w> {
     /// end with [`Disconnected::Closed`]. Answer or drop those that it has, first.
     pub fn close(&self, deadline: impl Into<Deadline>) -> Result<(), RpcError> {
         let deadline = deadline.into().on(self.session.worker());
-        self.session.with(|session| session.callee.stop_serving(&session.wire));
+        self.session.with(|session| session.callee.stop_serving(&mut session.wire));
         let step = || self.poll_close().map(|closed| closed.then_some(())).transpose();
         self.session.wait(deadline, step).unwrap_or_else(|| {
             self.abort();
@@ -179,6 +226,20 @@ impl<'w> Client<'w> {
     /// The other end, by which a server can tell who is calling. This does not allocate.
     pub fn peer(&self) -> Peer {
         self.session.borrow().wire.channel.link.peer().clone()
+    }
+
+    /// The domain that a buffer has to be in for its bytes not to be copied.
+    pub fn domain(&self) -> Domain {
+        self.session.borrow().wire.channel.link.domain().clone()
+    }
+
+    /// As [`Endpoint::pinned_bytes`](crate::connect::Endpoint::pinned_bytes), with what it has registered
+    /// for copies of large payloads.
+    pub fn pinned_bytes(&self) -> usize {
+        let wire = &self.session.borrow().wire;
+        wire.channel.link.pinned_bytes()
+            + wire.channel.pinned_regions()
+            + wire.staging.account.pinned()
     }
 
     /// The counts so far. A connection that was added to a server shares the server's.

@@ -1,8 +1,8 @@
 //! How calls and replies fail.
 
-use crate::PostError;
 use crate::connect::Disconnected;
 use crate::mailbox::{self, MailboxError};
+use crate::{PostError, Rejected};
 
 /// Why a call could not start or did not succeed, or why a reply could not go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -26,7 +26,7 @@ pub enum RpcError {
     /// The peer declares this method with other types.
     #[error("the peer declares this method with other request or reply types")]
     WrongType,
-    /// The request or its reply is longer than the connection or the method allows.
+    /// The request or its reply is longer than the connection, the method or its buffer allows.
     #[error("a payload of {len} bytes is over the limit of {max}")]
     TooLong {
         /// The payload's length.
@@ -94,6 +94,12 @@ pub enum Violation {
 impl From<Violation> for RpcError {
     fn from(violation: Violation) -> Self {
         Self::Protocol(violation)
+    }
+}
+
+impl<P> From<Rejected<P, RpcError>> for RpcError {
+    fn from(rejected: Rejected<P, Self>) -> Self {
+        rejected.error
     }
 }
 

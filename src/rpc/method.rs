@@ -12,13 +12,51 @@ use super::Payload;
 pub struct AnyMethod {
     /// The packed label of a request for it.
     pub(super) label: u64,
-    pub(super) max_len: usize,
+    pub(super) max_len: u32,
+    /// What its requests' heads take, if it is served head first.
+    pub(super) head_len: u16,
+    pub(super) manner: Manner,
+}
+
+/// What it takes to hand over a method's requests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Manner(u8);
+
+bitflags::bitflags! {
+    impl Manner: u8 {
+        /// Its reply may be large, so there has to be room in the budget.
+        const NEEDS_ROOM = 1;
+        const HEAD_FIRST = 2;
+    }
+}
+
+/// Which of its hand-overs a request that is served head first is at.
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    Head = 0xfe,
+    Filled = 0xff,
+}
+
+impl Stage {
+    /// The label of a request at this stage, which is that of no message.
+    pub(super) fn of(self, label: u64) -> u64 {
+        Label { kind: self as u8, flags: 0, ..Label::unpack(label) }.pack()
+    }
+}
+
+/// A reply that cannot be longer than this is not worth waiting for room for.
+const SMALL_REPLY: usize = 4096;
+
+/// No payload is as long as the most that this gives.
+pub(super) fn saturate(len: usize) -> u32 {
+    len.try_into().unwrap_or(u32::MAX)
 }
 
 impl AnyMethod {
     /// Fills the gaps in a server's table. A peer can send any label, but this one names the highest
     /// id, which is never a gap.
-    pub(super) const UNSERVED: Self = Self { label: u64::MAX, max_len: 0 };
+    pub(super) const UNSERVED: Self =
+        Self { label: u64::MAX, max_len: 0, head_len: 0, manner: Manner::empty() };
 
     #[inline(always)]
     pub(super) const fn id(self) -> u16 {
@@ -54,7 +92,9 @@ macro_rules! method_type {
 
         impl<Q: Payload + ?Sized, R: Payload + ?Sized> From<$name<Q, R>> for AnyMethod {
             fn from(method: $name<Q, R>) -> Self {
-                Self { label: method.label(), max_len: Q::MAX_LEN }
+                let manner =
+                    if R::MAX_LEN > SMALL_REPLY { Manner::NEEDS_ROOM } else { Manner::empty() };
+                Self { label: method.label(), max_len: saturate(Q::MAX_LEN), head_len: 0, manner }
             }
         }
 

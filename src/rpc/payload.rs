@@ -6,6 +6,8 @@ use alloc::vec::Vec;
 use bluebell_layouts::Layout;
 use bluebell_layouts::rpc::{BYTES_FINGERPRINT, combine};
 
+use crate::Buffer;
+
 /// The type of a request or a reply.
 ///
 /// | Type | Sent as | A server gets | A caller gets |
@@ -117,6 +119,116 @@ impl<T: Layout> Payload for (T, [u8]) {
     #[inline]
     fn own(bytes: Cow<'_, [u8]>) -> Option<(T, Vec<u8>)> {
         Self::lend(bytes).map(|(head, bytes)| (head, bytes.into_owned()))
+    }
+}
+
+/// A [`Payload`] with bytes, which can be sent from a [`Buffer`] and received into one.
+///
+/// | Type | Its head | Sent from registered memory as | Received into it as |
+/// |---|---|---|---|
+/// | `[u8]` | `()` | `Buffer` | `Buffer` |
+/// | `(T, [u8])` | `T` | `(&T, Buffer)` | `(T, Buffer)` |
+pub trait BytePayload: Payload {
+    /// What a receiver sees before it names a buffer for the bytes.
+    type Head;
+    /// What a sender passes.
+    type Registered<'a>;
+    /// What a receiver gets.
+    type Filled;
+
+    #[doc(hidden)]
+    const HEAD_LEN: usize;
+    #[doc(hidden)]
+    fn head(bytes: &[u8]) -> Option<Self::Head>;
+    #[doc(hidden)]
+    fn split<'a>(sent: Self::Registered<'a>) -> (&'a [u8], Buffer);
+    #[doc(hidden)]
+    fn join(head: Self::Head, buffer: Buffer) -> Self::Filled;
+}
+
+impl BytePayload for [u8] {
+    type Head = ();
+    type Registered<'a> = Buffer;
+    type Filled = Buffer;
+
+    const HEAD_LEN: usize = 0;
+
+    fn head(_: &[u8]) -> Option<()> {
+        Some(())
+    }
+
+    fn split<'a>(buffer: Self::Registered<'a>) -> (&'a [u8], Buffer) {
+        (&[], buffer)
+    }
+
+    fn join((): (), buffer: Buffer) -> Buffer {
+        buffer
+    }
+}
+
+impl<T: Layout> BytePayload for (T, [u8]) {
+    type Head = T;
+    type Registered<'a> = (&'a T, Buffer);
+    type Filled = (T, Buffer);
+
+    const HEAD_LEN: usize = size_of::<T>();
+
+    fn head(bytes: &[u8]) -> Option<T> {
+        T::read_from_bytes(bytes).ok()
+    }
+
+    fn split<'a>((head, buffer): Self::Registered<'a>) -> (&'a [u8], Buffer) {
+        (head.bytes(), buffer)
+    }
+
+    fn join(head: T, buffer: Buffer) -> (T, Buffer) {
+        (head, buffer)
+    }
+}
+
+/// The head at the end of a whole payload, and the length of the bytes before it.
+pub(super) fn split_head(whole: &[u8], head_len: usize) -> Option<(&[u8], usize)> {
+    let len = whole.len().checked_sub(head_len)?;
+    Some((&whole[len..], len))
+}
+
+/// A payload that is being sent, of which the first part may be in the program's buffer.
+pub(super) struct Outbound<'a> {
+    parts: Parts<'a>,
+    buffer: Option<Buffer>,
+}
+
+impl<'a> Outbound<'a> {
+    #[inline(always)]
+    pub fn copied(parts: Parts<'a>) -> Self {
+        Self { parts, buffer: None }
+    }
+
+    pub fn lent(buffer: Buffer, head: &'a [u8]) -> Self {
+        Self { parts: [&[], head], buffer: Some(buffer) }
+    }
+
+    #[inline]
+    pub fn parts(&self) -> Parts<'_> {
+        [self.buffer.as_deref().unwrap_or(self.parts[0]), self.parts[1]]
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        total_len(self.parts())
+    }
+
+    /// The second part, if there is a first for it to be the head of.
+    pub fn head(&self) -> Option<&'a [u8]> {
+        (!self.parts()[0].is_empty()).then_some(self.parts[1])
+    }
+
+    pub fn buffer(&self) -> Option<&Buffer> {
+        self.buffer.as_ref()
+    }
+
+    pub fn take_buffer(&mut self) -> Option<Buffer> {
+        self.buffer.take()
     }
 }
 

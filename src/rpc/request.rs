@@ -7,8 +7,9 @@ use core::mem::ManuallyDrop;
 
 use bluebell_layouts::rpc::{Label, cause};
 
+use super::method::Stage;
 use super::responder::OpenCall;
-use super::{Method, Payload, Responder, StreamMethod, StreamResponder};
+use super::{BytePayload, Method, Payload, Responder, StreamMethod, StreamResponder, Unread};
 
 /// A call to one of the methods that a [`Server`](super::Server) serves.
 ///
@@ -72,6 +73,43 @@ impl<'a, 'w> Request<'a, 'w> {
     ) -> Option<(Q::Lent<'a>, StreamResponder<'w, R>)> {
         let (payload, call) = self.open::<Q>(method.label())?;
         Some((payload, StreamResponder::new(call)))
+    }
+
+    /// The head and the unread bytes, if this is the first hand-over of a call to `method`, which is served
+    /// [head first](super::Server::serve_head_first).
+    pub fn accept_head<Q: BytePayload + ?Sized, R: Payload + ?Sized>(
+        &mut self,
+        method: Method<Q, R>,
+    ) -> Option<(Q::Head, Unread<'w, R>)> {
+        let (head, len, call) = self.open_head::<Q>(Stage::Head.of(method.label()))?;
+        Some((head, Unread { responder: Responder::new(call), len }))
+    }
+
+    /// The head, the buffer that was given to [`Unread::read_into`] and the means to answer, if this is the
+    /// second hand-over of a call to `method`.
+    pub fn accept_filled<Q: BytePayload + ?Sized, R: Payload + ?Sized>(
+        &mut self,
+        method: Method<Q, R>,
+    ) -> Option<(Q::Filled, Responder<'w, R>)> {
+        let (head, _, call) = self.open_head::<Q>(Stage::Filled.of(method.label()))?;
+        let buffer = call.peer.session.borrow().callee.take_buffer(call.index)?;
+        Some((Q::join(head, buffer), Responder::new(call)))
+    }
+
+    fn open_head<Q: BytePayload + ?Sized>(
+        &mut self,
+        label: u64,
+    ) -> Option<(Q::Head, usize, OpenCall<'w>)> {
+        let (call, _) = self.unaccepted.0.take_if(|_| label == self.label)?;
+        let session = call.peer.session.borrow();
+        let head = session.callee.head_of(call.index, Q::HEAD_LEN);
+        let head = head.and_then(|(head, len)| Some((Q::head(head)?, len)));
+        drop(session);
+        let Some((head, len)) = head else {
+            let _ = call.fail(cause::WRONG_TYPE, 0);
+            return None;
+        };
+        Some((head, len, call))
     }
 
     #[inline(always)]

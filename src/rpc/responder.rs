@@ -5,11 +5,11 @@ use core::{fmt, mem};
 
 use bluebell_layouts::rpc::cause;
 
-use super::payload::Parts;
+use super::payload::{Outbound, Parts};
 use super::session::Session;
 use super::shared::Shared;
 use super::wire::NO_SLOT;
-use super::{Client, Level, Payload, Receipt, RpcError};
+use super::{BytePayload, Client, Level, Payload, Receipt, RpcError};
 use crate::{Deadline, Instant};
 
 /// One of the peer's calls that has yet to be answered. Dropping it fails the call.
@@ -22,7 +22,7 @@ pub(super) struct OpenCall<'w> {
 impl OpenCall<'_> {
     /// The slot, which the caller now has to answer.
     #[inline(always)]
-    fn take_slot(&mut self) -> usize {
+    pub(super) fn take_slot(&mut self) -> usize {
         mem::replace(&mut self.index, NO_SLOT)
     }
 
@@ -114,8 +114,8 @@ impl<'w, R: Payload + ?Sized> Responder<'w, R> {
 
     /// Sends the reply. It never waits: if the ring is full, the worker sends it later.
     ///
-    /// If the reply is too long, or there is no [room](Self::has_room) for it, the call fails and
-    /// the reason is returned.
+    /// If the reply is too long, or no memory can ever be had for it, the call fails and the reason is
+    /// returned.
     #[inline(always)]
     pub fn reply(mut self, reply: R::Sent<'_>) -> Result<(), RpcError> {
         let index = self.call.take_slot();
@@ -149,10 +149,11 @@ impl<'w, R: Payload + ?Sized> Responder<'w, R> {
         Ok(Receipt { session, outcome })
     }
 
-    /// Polls the connection, and says whether a reply of `len` bytes can go now.
+    /// Polls the connection, and says whether a reply of `len` bytes would stay within its caller's
+    /// quarantine and the server's [budget](super::Server::memory_budget).
     ///
-    /// A reply given at once always can, and so can any within the eager limit. A large one given
-    /// later cannot while the caller's quarantine is full.
+    /// A reply is taken all the same, so this is for a server that keeps responders, and would rather
+    /// make a large reply later than have it wait in memory.
     pub fn has_room(&self, len: usize) -> bool {
         self.call.peer.session.poll();
         let session = self.call.peer.session.borrow();
@@ -160,9 +161,35 @@ impl<'w, R: Payload + ?Sized> Responder<'w, R> {
     }
 }
 
+impl<'w, R: ?Sized> Responder<'w, R> {
+    pub(super) fn call(&self) -> &OpenCall<'w> {
+        &self.call
+    }
+
+    pub(super) fn into_call(self) -> OpenCall<'w> {
+        self.call
+    }
+}
+
+impl<R: BytePayload + ?Sized> Responder<'_, R> {
+    /// As [`reply`](Self::reply), but the caller READs the bytes straight from their buffer. That goes back
+    /// to its pool once the caller can read it no more, and the server is then
+    /// [ready](crate::Waitable) once.
+    ///
+    /// The bytes are copied in the same cases as by [`Client::call_from`].
+    pub fn reply_from(mut self, reply: R::Registered<'_>) -> Result<(), RpcError> {
+        let (index, (head, buffer)) = (self.call.take_slot(), R::split(reply));
+        self.call.peer.session.answer(|session| {
+            session.callee.reply(&mut session.wire, index, 0, Outbound::lent(buffer, head))
+        })
+    }
+}
+
 #[cold]
 fn reply_in_general(shared: &Shared, index: usize, parts: Parts<'_>) -> Result<(), RpcError> {
-    shared.answer(|session| session.callee.reply(&mut session.wire, index, 0, parts))
+    shared.answer(|session| {
+        session.callee.reply(&mut session.wire, index, 0, Outbound::copied(parts))
+    })
 }
 
 impl<'w, R: Payload + ?Sized> StreamResponder<'w, R> {
@@ -176,7 +203,9 @@ impl<'w, R: Payload + ?Sized> StreamResponder<'w, R> {
     pub fn try_send(&mut self, item: R::Sent<'_>) -> Result<(), RpcError> {
         let shared = &self.call.peer.session;
         shared.tick();
-        shared.send_or_poll(|session| session.send_item(self.call.index, R::parts(item)))
+        shared.send_or_poll(|session| {
+            session.send_item(self.call.index, Outbound::copied(R::parts(item)))
+        })
     }
 
     /// As [`try_send`](Self::try_send), but waits out back-pressure until the deadline.

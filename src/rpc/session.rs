@@ -12,17 +12,17 @@ use core::time::Duration;
 use core::{fmt, mem};
 
 use bluebell_layouts::Layout;
-use bluebell_layouts::rpc::{Header, Label, Limits, kind};
+use bluebell_layouts::rpc::{Header, Label, Limits, kind, whose};
 
 use super::callee::{Admitted, Callee, Payload};
 use super::caller::Caller;
-use super::payload::Parts;
-use super::transfer::{Pulls, Slab, Target};
+use super::payload::Outbound;
+use super::transfer::{Pulls, READ_ID, REPLY_RECALL_ID, REQUEST_RECALL_ID, Slab, Target};
 use super::wire::{HEADER, Wire};
 use super::{AnyMethod, RpcError, RpcOptions, Violation};
-use crate::Instant;
 use crate::connect::Disconnected;
 use crate::mailbox::{Channel, ShortRecord};
+use crate::{Buffer, Instant};
 
 /// The most messages that one poll takes, so that a flood cannot hold the thread.
 pub(super) const POLL_BUDGET: usize = 32;
@@ -66,12 +66,12 @@ impl Session {
         Self {
             caller: Caller::new(&limits, &options, replies),
             callee: Callee::new(&limits, &options, requests, clock, channel.link.worker().now()),
-            pulls: Pulls::new(&limits),
+            pulls: Pulls::default(),
             close: Close::Open,
             scratch: vec![0; channel.max_record()].into(),
             next_clock_report: Instant::default(),
             polls_to_clock_reading: POLLS_PER_CLOCK_READING,
-            wire: Wire::new(channel, limits, options.hook),
+            wire: Wire::new(channel, limits, options),
         }
     }
 
@@ -91,26 +91,48 @@ impl Session {
         self.wire.needs_upkeep
             && (self.close != Close::Open
                 || self.owes()
-                || self.pulls.is_busy()
+                || self.is_transferring()
                 || self.callee.awaits_transmission())
+    }
+
+    #[inline]
+    fn is_transferring(&self) -> bool {
+        self.pulls.is_busy()
+            || self.caller.holds_requests()
+            || self.caller.offers.has_work()
+            || self.callee.offers.has_work()
+    }
+
+    #[inline]
+    pub fn can_hand_over(&self) -> bool {
+        self.callee.can_hand_over(&self.wire)
     }
 
     pub fn start_call(
         &mut self,
-        request: (u64, Parts<'_>),
+        request: (u64, &mut Outbound<'_>),
         deadline: Instant,
+        may_hold: bool,
     ) -> Result<usize, RpcError> {
         self.wire.status()?;
         if self.close != Close::Open {
             return Err(Disconnected::Closed.into());
         }
         let is_owed = self.owes();
-        self.caller.start(&mut self.wire, request, deadline, is_owed)
+        self.caller.start(&mut self.wire, request, deadline, (is_owed, may_hold))
     }
 
-    pub fn send_item(&mut self, index: usize, parts: Parts<'_>) -> Result<(), RpcError> {
+    pub fn send_item(&mut self, index: usize, item: Outbound<'_>) -> Result<(), RpcError> {
         let is_owed = self.owes();
-        self.callee.send_item(&mut self.wire, index, parts, is_owed)
+        self.callee.send_item(&mut self.wire, index, item, is_owed)
+    }
+
+    pub fn read_reply_into(&mut self, index: usize, buffer: Buffer) {
+        self.caller.read_into((&mut self.wire, &mut self.pulls), index, buffer);
+    }
+
+    pub fn read_request_into(&mut self, index: usize, len: usize, buffer: Buffer) {
+        self.callee.read_into((&mut self.wire, &mut self.pulls), index, len, buffer);
     }
 
     /// Takes the next message, and ends this call with it if it is the plain reply that is most likely.
@@ -152,7 +174,11 @@ impl Session {
             #[inline(always)]
             |copy, record| {
                 let (header, body) = Header::split_from(copy.get(record.clone())?)?;
-                let index = self.callee.admit(methods, &header, body.len())?;
+                let index = self.callee.admit(
+                    (methods, self.wire.staging.account.budget()),
+                    &header,
+                    body.len(),
+                )?;
                 Some((index, header.label, record.start + HEADER..record.end))
             },
         );
@@ -169,7 +195,11 @@ impl Session {
             let bytes = buffer.get(record.clone()).unwrap_or_default();
             if let Some((header, body)) = Header::split_from(bytes)
                 && self.wire.is_eager(body.len())
-                && let Some(index) = self.callee.admit(methods, &header, body.len())
+                && let Some(index) = self.callee.admit(
+                    (methods, self.wire.staging.account.budget()),
+                    &header,
+                    body.len(),
+                )
             {
                 self.wire.counters.requests.add(1);
                 let payload = Payload::Lent(record.start + HEADER..record.end);
@@ -182,10 +212,10 @@ impl Session {
             self.drain();
         } else {
             // Stopping once a request can go lets the queue run dry, and the fast path take over.
-            self.receive_until(|session| session.callee.can_hand_over());
+            self.receive_until(Self::can_hand_over);
         }
         for _ in 0..POLL_BUDGET {
-            if !self.callee.can_hand_over() {
+            if !self.can_hand_over() {
                 break;
             }
             let admitted =
@@ -237,6 +267,11 @@ impl Session {
         let Self { wire, caller, callee, pulls, .. } = self;
         wire.has_news = true;
         let handled = match Header::split_from(record) {
+            Some((header, body))
+                if Label::unpack(header.label).kind == kind::PIECE && wire.has_pieces =>
+            {
+                pulls.on_piece(wire, &header, body)
+            }
             Some((header, body)) if wire.is_eager(body.len()) => {
                 match Label::unpack(header.label).kind {
                     kind::REPLY | kind::FAILURE | kind::ITEM | kind::END => {
@@ -248,6 +283,11 @@ impl Session {
                     kind::CANCEL | kind::REPLY_RELEASED | kind::VERDICT | kind::CREDIT => {
                         callee.on_notice(wire, &header)
                     }
+                    kind::WANT if wire.has_pieces => match Label::unpack(header.label).subject {
+                        whose::REQUEST => caller.on_want(wire, &header),
+                        whose::REPLY => callee.on_notice(wire, &header),
+                        _ => Err(Violation::Label),
+                    },
                     kind::CLOCK => {
                         callee.on_clock(header.context, wire.channel.link.worker().now());
                         Ok(())
@@ -262,7 +302,7 @@ impl Session {
         }
     }
 
-    /// Moves pulls along, and sends what is owed.
+    /// Moves payloads along, and sends what is owed.
     #[inline(always)]
     pub fn upkeep(&mut self) {
         if self.wire.needs_upkeep {
@@ -274,20 +314,25 @@ impl Session {
     fn catch_up(&mut self) {
         if self.wire.failure.is_none() {
             self.reap_completions();
-            self.advance_pulls();
+            if self.pulls.is_busy() {
+                self.advance_pulls();
+            }
             self.callee.pay(&mut self.wire);
             self.caller.pay(&mut self.wire);
             self.callee.flush_for_receipts(&self.wire);
+            self.callee.offers.advance(&mut self.wire);
+            self.caller.offers.advance(&mut self.wire);
+            self.wire.staging.plan_review(&self.wire.channel.link);
         }
         self.wire.needs_upkeep = self.wire.failure.is_some()
             || self.close != Close::Open
             || self.owes()
-            || self.pulls.is_busy()
-            || self.callee.needs_upkeep();
+            || self.is_transferring()
+            || self.callee.needs_upkeep(&self.wire);
     }
 
     fn reap_completions(&mut self) {
-        if !self.pulls.is_busy() && !self.callee.awaits_transmission() {
+        if !self.is_transferring() && !self.callee.awaits_transmission() {
             return;
         }
         while let Some(completion) = self.wire.channel.link.queues().poll_send() {
@@ -297,9 +342,9 @@ impl Session {
                 return;
             }
             match completion.id() {
-                Some(Pulls::READ_ID) => {
-                    self.wire.counters.bytes_pulled.add(self.pulls.land(completion) as u64);
-                }
+                Some(READ_ID) => self.pulls.on_read(&mut self.wire),
+                Some(REQUEST_RECALL_ID) => self.caller.on_recalled(&mut self.wire),
+                Some(REPLY_RECALL_ID) => drop(self.callee.offers.on_recalled(&mut self.wire)),
                 Some(replies) => {
                     self.callee.on_transmitted(&self.wire, replies);
                     self.wire.has_news = true;
@@ -316,13 +361,31 @@ impl Session {
                 Target::Reply(index) => caller.wants_pull(index),
                 Target::Request(index) => !callee.is_cancelled(index),
             };
-            match pulls.advance(wire.channel.link.queues(), wanted) {
+            match pulls.advance(wire, wanted) {
                 Ok(Some((Target::Reply(index), pulled))) => caller.on_pulled(wire, index, pulled),
                 Ok(Some((Target::Request(index), pulled))) => callee.on_pulled(wire, index, pulled),
                 Ok(None) => return,
                 Err(error) => return self.fail(RpcError::Refused(error)),
             }
             wire.has_news = true;
+        }
+    }
+
+    /// When [`on_timer`](Self::on_timer) is next due.
+    #[inline]
+    pub fn next_timer(&self) -> Instant {
+        self.caller.earliest_deadline().min(self.wire.staging.next_review())
+    }
+
+    pub fn on_timer(&mut self, now: Instant) {
+        if self.is_busy() {
+            // A reply that has come is not late, however long nobody has looked.
+            self.drain();
+        }
+        self.caller.expire(&mut self.wire, now);
+        if now >= self.wire.staging.next_review() {
+            self.wire.has_news |= self.wire.staging.review();
+            self.wire.needs_upkeep = true;
         }
     }
 
@@ -378,7 +441,8 @@ impl Session {
         }
         self.pulls.clear();
         self.caller.fail(&mut self.wire, error);
-        self.callee.fail(&self.wire, error);
+        self.callee.fail(&mut self.wire, error);
+        self.wire.staging.clear();
     }
 
     fn close_mailbox(&mut self) -> Result<bool, Disconnected> {
@@ -412,7 +476,11 @@ impl Session {
                 self.drain();
                 self.callee.take_no_more();
             }
-            if self.wire.failure.is_some() || self.owes() || self.callee.any_open() {
+            if self.wire.failure.is_some()
+                || self.owes()
+                || self.is_transferring()
+                || self.callee.any_open()
+            {
                 return;
             }
             self.close = Close::Shut;

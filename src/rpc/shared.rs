@@ -5,17 +5,19 @@
 //! something to do: the worker, a server, a future or the program.
 
 use alloc::rc::Rc;
+use alloc::sync::Arc;
 use core::cell::{Cell, RefCell, RefMut};
 use core::ops::Deref;
 use core::{fmt, mem, slice};
 
 use super::RpcError;
-use super::callee::Service;
+use super::callee::{Admission, Service};
 use super::session::Session;
+use super::transfer::Budget;
 use crate::Instant;
-use crate::queue::{Entry, Wakers, WorkQueues};
+use crate::queue::{Entry, ReadyList, Wakers, WorkQueues};
 use crate::worker::{
-    Attempt, Lease, Polled, Scope, Status, Task, TaskHandle, WorkerState, wait_on,
+    Attempt, Lease, Polled, RemoteMark, Scope, Status, Task, TaskHandle, WorkerState, wait_on,
 };
 
 /// What every handle to a connection holds.
@@ -45,23 +47,35 @@ pub(super) struct Shared {
 /// A connection's place in a server.
 pub(super) struct Membership {
     pub entry: Entry,
-    pub news: Rc<ServerNews>,
+    pub commons: Rc<Commons>,
 }
 
-/// What has happened on a server's connections since the program last asked.
+/// What a server's connections share.
 #[derive(Default)]
-pub(super) struct ServerNews {
+pub(super) struct Commons {
+    pub budget: Arc<Budget>,
+    /// The connections that wait for room in it, longest first, by their keys in the server.
+    pub starved: ReadyList,
+    /// Whether anything has happened since the program last asked.
     pub any: Cell<bool>,
-    /// Whether an item or a call that was answered "full" is worth trying again.
+    /// Whether an item or a call that was answered "full", or an empty pool, is worth trying again.
     pub room: Cell<bool>,
     /// The server's thread, once its connections are on several workers. If it is forgotten those can
     /// move apart, and must then leave what they share to the ones that stayed. Only the server sets it.
     pub thread: Cell<Option<usize>>,
 }
 
+impl Commons {
+    /// Whether a connection that waits for room can have it.
+    #[inline]
+    pub fn can_grant(&self) -> bool {
+        !self.starved.is_empty() && self.budget.has_room()
+    }
+}
+
 impl Membership {
     fn is_on_this_thread(&self) -> bool {
-        self.news.thread.get().is_none_or(|thread| thread == crate::os::thread_id())
+        self.commons.thread.get().is_none_or(|thread| thread == crate::os::thread_id())
     }
 }
 
@@ -300,6 +314,10 @@ impl Shared {
 
     pub fn set_server(&self, membership: Option<Membership>) {
         let service = if membership.is_some() { Service::Served } else { Service::Unserved };
+        if let Some(Membership { commons, .. }) = &membership {
+            let wire = &mut self.borrow().wire;
+            wire.staging.join(&commons.budget, wire.has_pieces);
+        }
         self.server.replace(membership);
         self.with_quietly(|session| session.callee.set_service(&mut session.wire, service));
     }
@@ -307,6 +325,11 @@ impl Shared {
     /// Takes a connection that has ended off its server's list for good.
     pub fn leave_server(&self) {
         self.server.replace(None);
+    }
+
+    /// The means for another thread to say that it has answered the call in a slot.
+    pub fn remote_mark(&self, index: usize) -> RemoteMark {
+        self.task.remote_mark(index as u32)
     }
 
     /// Gives the connection a turn at its server.
@@ -318,7 +341,7 @@ impl Shared {
     #[inline]
     pub fn has_work_for_server(session: &Session) -> bool {
         let channel = &session.wire.channel;
-        session.callee.can_hand_over() || session.wire.failure.is_some() || channel.has_input()
+        session.can_hand_over() || session.wire.failure.is_some() || channel.has_input()
     }
 
     /// Takes back the connection's event, for its server, unless it may be meant for another.
@@ -350,13 +373,23 @@ impl Shared {
         }
         let (server, worker) = (self.server.borrow(), self.worker());
         let server = server.as_ref().filter(|server| server.is_on_this_thread());
-        if mem::take(&mut session.wire.has_news) {
+        if let (Some(server), Admission::Wanted) = (server, session.callee.admission) {
+            let Commons { starved, budget, .. } = &*server.commons;
+            starved.mark(server.entry.key);
+            budget.set_waiting(starved.len());
+            session.callee.admission = Admission::Queued;
+        }
+        let has_returned_buffer = mem::take(&mut session.wire.has_returned_buffer);
+        if mem::take(&mut session.wire.has_news) || has_returned_buffer {
             self.has_news.set(true);
-            server.iter().for_each(|server| server.news.any.set(true));
-            if self.room.get() == Room::Awaited {
+            server.iter().for_each(|server| server.commons.any.set(true));
+            if let Some(server) = server.filter(|server| server.commons.can_grant()) {
+                worker.lists.wake_later(&server.entry.list.wakers);
+            }
+            if self.room.get() == Room::Awaited || has_returned_buffer {
                 self.room.set(Room::MayHaveCome);
                 if let Some(server) = server {
-                    server.news.room.set(true);
+                    server.commons.room.set(true);
                     worker.lists.wake_later(&server.entry.list.wakers);
                 }
             }
@@ -381,7 +414,7 @@ impl Shared {
 
     #[inline(never)]
     fn set_timer(&self, session: &Session) {
-        let deadline = session.caller.earliest_deadline();
+        let deadline = session.next_timer();
         if self.deadline.replace(deadline) != deadline {
             self.task.set_timer((deadline != Instant::MAX).then_some(deadline));
         }
@@ -436,12 +469,12 @@ impl Task for Shared {
 
     fn on_timer(&self, now: Instant) {
         self.deadline.set(Instant::MAX);
+        self.run_as_worker(|session| session.on_timer(now));
+    }
+
+    fn on_remote_mark(&self, slot: u32) {
         self.run_as_worker(|session| {
-            if session.is_busy() {
-                // A reply that has come is not late, however long nobody has looked.
-                session.drain();
-            }
-            session.caller.expire(&mut session.wire, now);
+            session.callee.send_detached(&mut session.wire, slot as usize)
         });
     }
 }

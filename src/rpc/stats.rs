@@ -20,6 +20,8 @@ crate::stats::statistics! {
         calls_lost,
         /// Calls and stream items turned away with `Full`.
         stalls,
+        /// Requests that waited in their slots for room in the ring.
+        requests_held,
         /// Replies and items discarded because their call had timed out.
         stale_timed_out,
         /// Replies and items discarded because their call had been cancelled.
@@ -39,15 +41,21 @@ crate::stats::statistics! {
         requests_stale,
         /// Requests that the application dropped without an answer.
         requests_unanswered,
-        /// Answers that waited for room in the peer's ring.
+        /// Times that a connection's next request waited for room in its server's memory budget.
+        budget_stalls,
+        /// Answers that waited for room in the peer's ring or the send queue.
         replies_held,
         /// Stream items sent.
         items_sent,
         /// Stream items consumed.
         items_received,
-        /// Bytes of large payloads read from peers.
+        /// Bytes of large payloads fetched from peers.
         bytes_pulled,
-        /// Bytes of memory opened to peers for large payloads.
+        /// Bytes of large payloads that this end's CPU copied, on their way in or out. Zero-copy calls add none.
+        bytes_copied,
+        /// Bytes of large payloads sent through the ring, because an end could not pin memory for them.
+        bytes_in_pieces,
+        /// Bytes of memory set aside for peers to fetch large payloads from.
         bytes_exposed,
         /// Bytes of that memory taken back. The rest is in quarantine.
         bytes_released,

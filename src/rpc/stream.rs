@@ -1,19 +1,15 @@
 //! A stream of replies to one call.
 
 use alloc::borrow::Cow;
-use alloc::rc::Rc;
 use alloc::vec::Vec;
-use core::fmt;
 use core::iter::FusedIterator;
 use core::marker::PhantomData;
 use core::task::{Context, Poll};
 
-use super::call::{Hold, replace_contents};
+use super::call::{Hold, hold_source, replace_contents};
 use super::wire::NO_SLOT;
 use super::{Payload, RpcError};
 use crate::Instant;
-use crate::queue::Wakers;
-use crate::worker::{Source, Status, Waitable, WorkerState};
 
 /// The replies to a streaming call, in order. Dropping it cancels the call.
 ///
@@ -96,24 +92,4 @@ impl<R: Payload + ?Sized> Iterator for Stream<'_, R> {
 
 impl<R: Payload + ?Sized> FusedIterator for Stream<'_, R> {}
 
-impl<R: ?Sized> Waitable for Stream<'_, R> {}
-
-impl<R: ?Sized> Source for Stream<'_, R> {
-    fn status(&self) -> Status {
-        self.hold.status()
-    }
-
-    fn wakers(&self) -> &Wakers {
-        self.hold.session.wakers()
-    }
-
-    fn workers(&self) -> &[Rc<WorkerState>] {
-        self.hold.session.workers()
-    }
-}
-
-impl<R: ?Sized> fmt::Debug for Stream<'_, R> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Stream").field(&self.hold).finish()
-    }
-}
+hold_source!(Stream);

@@ -1,4 +1,4 @@
-//! What the two roles of a connection share: the mailbox, the agreed limits, and the counts.
+//! What the two roles of a connection share: the mailbox, the agreed limits, memory, and the counts.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -8,10 +8,12 @@ use bluebell_layouts::Layout;
 use bluebell_layouts::rpc::{Header, ITEM_OVERHEAD, Label, Limits, Offer, kind};
 
 use super::discard::Discards;
-use super::options::{Hook, MIN_EAGER};
+use super::options::{DEFAULT_QUARANTINE, MIN_EAGER};
 use super::payload::Parts;
 use super::stats::RpcCounters;
-use super::{RpcError, Stale};
+use super::transfer::Staging;
+use super::{RpcError, RpcOptions, Stale};
+use crate::connect::Capabilities;
 use crate::mailbox::{Channel, ShortRecord};
 
 /// In place of a slot's index: the end of the free list, or a handle that is done.
@@ -49,6 +51,11 @@ pub(super) struct Wire {
     pub needs_upkeep: bool,
     /// Whether something has happened that the program may be waiting for.
     pub has_news: bool,
+    /// Whether one of the program's buffers may have gone back to its pool.
+    pub has_returned_buffer: bool,
+    /// Whether the peer knows of pieces, and of heads that travel with their offers.
+    pub has_pieces: bool,
+    pub staging: Staging,
     pub failure: Option<RpcError>,
     pub discards: Discards,
     /// Where a payload in two parts is joined.
@@ -56,8 +63,13 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    pub fn new(channel: Channel, limits: Limits, hook: Option<Hook>) -> Self {
+    pub fn new(channel: Channel, limits: Limits, options: RpcOptions) -> Self {
+        let has_pieces = channel.link.capabilities().has(Capabilities::TRANSFERS);
+        let quarantine = options.quarantine.unwrap_or(DEFAULT_QUARANTINE);
         Self {
+            staging: Staging::new(&channel.link, quarantine),
+            has_pieces,
+            has_returned_buffer: false,
             epoch: channel.link.epoch(),
             channel,
             limits,
@@ -65,7 +77,7 @@ impl Wire {
             needs_upkeep: false,
             has_news: false,
             failure: None,
-            discards: Discards::new(hook),
+            discards: Discards::new(options.hook),
             joined: Vec::with_capacity(limits.eager as usize),
         }
     }
@@ -92,7 +104,7 @@ impl Wire {
             && self.channel.send(header.bytes(), body).is_ok()
     }
 
-    /// Sends a message whose payload is within the eager limit. A failure does not end the session:
+    /// Sends a message whose body fits in a record. A failure does not end the session:
     /// receiving will, after what the peer had sent.
     #[inline(never)]
     pub fn send(&mut self, header: &Header, parts: Parts<'_>) -> Result<(), RpcError> {
@@ -108,10 +120,14 @@ impl Wire {
         self.channel.send(header.bytes(), body).map_err(RpcError::from_mailbox)
     }
 
-    /// Saves copying a large payload only to find that its offer cannot be sent.
-    pub fn check_room_for_offer(&mut self) -> Result<(), RpcError> {
-        let room = self.channel.has_room(HEADER + size_of::<Offer>());
-        if room.map_err(RpcError::from_mailbox)? { Ok(()) } else { Err(RpcError::Full) }
+    /// Succeeds if an offer with a head of `len` bytes, and a bind before it, could be sent now.
+    pub fn check_room_for_offer(&mut self, len: usize) -> Result<(), RpcError> {
+        let len = HEADER + (size_of::<Offer>() + len).min(self.limits.eager as usize);
+        if !self.channel.has_room(len).map_err(RpcError::from_mailbox)? {
+            return Err(RpcError::Full);
+        }
+        let room = self.channel.link.queues().send.check_room_behind_bind();
+        room.map_err(|error| RpcError::from_mailbox(self.channel.refused(error)))
     }
 
     /// Has a future woken once nothing is borrowed.

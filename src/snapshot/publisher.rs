@@ -8,8 +8,10 @@ use bluebell_layouts::Layout;
 use bluebell_layouts::snapshot::{SnapshotKeys, SnapshotTerms};
 
 use super::{seal, terms};
-use crate::connect::{ConnectError, Endpoint, Kind, Link, LinkedQueue, Protocol};
-use crate::{Access, Domain, Error, QueueOptions, Region};
+use crate::connect::{
+    Capabilities, ConnectError, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol,
+};
+use crate::{Access, Domain, Error, MemoryOptions, QueueOptions, Region};
 
 #[derive(Debug)]
 struct Published {
@@ -29,8 +31,13 @@ pub struct Publisher<T> {
 impl<T: Layout> Publisher<T> {
     /// Publishes `value` as version 1, in memory that peers in `domain` may read but not write.
     pub fn new(domain: &Domain, value: &T) -> Result<Self, Error> {
-        let region =
-            domain.region(seal::VALUE + size_of::<T>().next_multiple_of(8), Access::REMOTE_READ)?;
+        Self::new_with(domain, value, MemoryOptions::new())
+    }
+
+    /// As [`new`](Self::new), with a choice of pages.
+    pub fn new_with(domain: &Domain, value: &T, memory: MemoryOptions) -> Result<Self, Error> {
+        let len = seal::VALUE + size_of::<T>().next_multiple_of(8);
+        let region = domain.region_with(len, Access::REMOTE_READ, memory)?;
         let identity = u64::from_ne_bytes(domain.device().random()?);
         let published = Arc::new(Published { region, domain: domain.clone(), identity });
         let mut publisher =
@@ -56,6 +63,11 @@ impl<T: Layout> Publisher<T> {
     /// The version last published.
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    /// The bytes that the value pins, however many feeds it has.
+    pub fn pinned_bytes(&self) -> usize {
+        self.options.published.region.pinned_bytes()
     }
 
     /// The options with which a [`Feed`] connects a subscriber to this value.
@@ -92,11 +104,15 @@ impl<'w, T: Layout> Protocol<'w> for Feed<'w, T> {
     type Keys = SnapshotKeys;
     type Prepared = FeedOptions<T>;
 
-    fn terms(_: &FeedOptions<T>) -> Result<SnapshotTerms, ConnectError> {
+    fn terms(_: &FeedOptions<T>, _: Option<Capabilities>) -> Result<SnapshotTerms, ConnectError> {
         Ok(terms::of::<T>(true))
     }
 
-    fn agree(ours: &SnapshotTerms, theirs: &SnapshotTerms) -> Result<(), ConnectError> {
+    fn agree(
+        ours: &SnapshotTerms,
+        theirs: &SnapshotTerms,
+        _: Capabilities,
+    ) -> Result<SnapshotTerms, ConnectError> {
         terms::agree(ours, theirs)
     }
 
@@ -104,8 +120,12 @@ impl<'w, T: Layout> Protocol<'w> for Feed<'w, T> {
         Some(options.published.domain.clone())
     }
 
-    fn queue<'q>(_: &FeedOptions<T>, base: QueueOptions<'q>) -> QueueOptions<'q> {
-        base.send_depth(8).receive_depth(0)
+    fn queue<'q>(
+        _: &FeedOptions<T>,
+        _: &Plan<SnapshotTerms>,
+        base: QueueOptions<'q>,
+    ) -> QueueOptions<'q> {
+        base.for_endpoint(terms::QUEUE)
     }
 
     fn prepare(

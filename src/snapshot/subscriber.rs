@@ -12,11 +12,13 @@ use bluebell_layouts::snapshot::{SnapshotKeys, SnapshotTerms};
 
 use super::seal::{self, Flaw};
 use super::{SnapshotError, terms};
-use crate::connect::{ConnectError, Disconnected, Endpoint, Kind, Link, LinkedQueue, Protocol};
+use crate::connect::{
+    Capabilities, ConnectError, Disconnected, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol,
+};
 use crate::queue::Wakers;
 use crate::stats::{Reader, Source as _, statistics};
 use crate::worker::{Attempt, Source, Status, Waitable, WorkerState};
-use crate::{Access, Deadline, PostError, QueueOptions, Region, RemoteSpan, op};
+use crate::{Access, Deadline, MemoryOptions, PostError, QueueOptions, Region, RemoteSpan, op};
 
 statistics! {
     /// What a subscriber has done.
@@ -47,18 +49,25 @@ pub struct Snapshot<T> {
 #[must_use]
 pub struct SubscriberOptions {
     attempts: u32,
+    memory: MemoryOptions,
 }
 
 impl SubscriberOptions {
     /// The defaults.
     pub const fn new() -> Self {
-        Self { attempts: 16 }
+        Self { attempts: 16, memory: MemoryOptions::new() }
     }
 
     /// How many READs in a row may meet an update before a read fails with
     /// [`SnapshotError::Busy`]. At least 1; the default is 16.
     pub const fn attempts(mut self, attempts: u32) -> Self {
         self.attempts = attempts;
+        self
+    }
+
+    /// The pages that its READs land in: huge ones, or those of the card's NUMA node.
+    pub const fn memory(mut self, memory: MemoryOptions) -> Self {
+        self.memory = memory;
         self
     }
 }
@@ -197,19 +206,30 @@ impl<'w, T: Layout> Protocol<'w> for Subscriber<'w, T> {
     type Keys = SnapshotKeys;
     type Prepared = (Region, u32);
 
-    fn terms(options: &SubscriberOptions) -> Result<SnapshotTerms, ConnectError> {
+    fn terms(
+        options: &SubscriberOptions,
+        _: Option<Capabilities>,
+    ) -> Result<SnapshotTerms, ConnectError> {
         if options.attempts == 0 {
             return Err(ConnectError::unsupported("`attempts` is 0; make it at least 1"));
         }
         Ok(terms::of::<T>(false))
     }
 
-    fn agree(ours: &SnapshotTerms, theirs: &SnapshotTerms) -> Result<(), ConnectError> {
+    fn agree(
+        ours: &SnapshotTerms,
+        theirs: &SnapshotTerms,
+        _: Capabilities,
+    ) -> Result<SnapshotTerms, ConnectError> {
         terms::agree(ours, theirs)
     }
 
-    fn queue<'q>(_: &SubscriberOptions, base: QueueOptions<'q>) -> QueueOptions<'q> {
-        base.send_depth(8).receive_depth(0)
+    fn queue<'q>(
+        _: &SubscriberOptions,
+        _: &Plan<SnapshotTerms>,
+        base: QueueOptions<'q>,
+    ) -> QueueOptions<'q> {
+        base.for_endpoint(terms::QUEUE)
     }
 
     fn prepare(
@@ -217,7 +237,7 @@ impl<'w, T: Layout> Protocol<'w> for Subscriber<'w, T> {
         options: &SubscriberOptions,
         _: &SnapshotTerms,
     ) -> Result<(Self::Prepared, SnapshotKeys), ConnectError> {
-        let target = link.domain().region(Self::LEN, Access::empty())?;
+        let target = link.domain().region_with(Self::LEN, Access::LOCAL, options.memory)?;
         Ok(((target, options.attempts), SnapshotKeys::zeroed()))
     }
 
@@ -247,6 +267,10 @@ impl<'w, T: Layout> Protocol<'w> for Subscriber<'w, T> {
 
     fn link_mut(&mut self) -> &mut Link {
         &mut self.linked.link
+    }
+
+    fn pinned_regions(&self) -> usize {
+        self.target.pinned_bytes()
     }
 
     fn finish_sending(&mut self) -> u64 {

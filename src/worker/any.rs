@@ -16,9 +16,9 @@ use core::task::{Context, Poll};
 /// | `Mailbox`, `Records`, `FanIn` | `try_recv`; or once, a send that was answered `Full`, or `poll_close` |
 /// | `connect::Connection` | `try_recv` or `poll_send`; or once, a post that was answered `Full`, or `poll_close` |
 /// | `Subscriber` | `try_read` |
-/// | `Server` | `try_request`, or once, a stream's item that was answered `Full` |
-/// | `Client` | `next_finished`, or once, a call that was answered `Full`; or it has ended |
-/// | `Call`, `Stream`, `Receipt` | `try_take`, `try_next` or `outcome` |
+/// | `Server` | `try_request`, or once, a stream's item that was answered `Full`, or a pool to which a buffer has come back |
+/// | `Client` | `next_finished`, or once, a call that was answered `Full`, or such a pool; or it has ended |
+/// | `Call`, `Reading`, `HeadFirst`, `Stream`, `Receipt` | `try_take`, `try_head`, `try_next` or `outcome` |
 /// | [`Worker`] | [`poll`](Worker::poll) |
 ///
 /// Readiness is a state: it lasts until that call has found nothing, however often it is waited for.

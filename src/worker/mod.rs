@@ -6,6 +6,7 @@ mod alarm;
 mod any;
 mod deadline;
 mod pace;
+mod remote;
 mod schedule;
 mod sleep;
 mod state;
@@ -18,6 +19,7 @@ pub use any::{Any, Waitable};
 pub(crate) use any::{Source, Status};
 pub use deadline::Deadline;
 pub(crate) use pace::Ticker;
+pub(crate) use remote::RemoteMark;
 pub(crate) use state::{Lease, Polled, WorkerState};
 pub(crate) use tasks::{Task, TaskHandle};
 pub(crate) use wait::{Attempt, Scope, wait_on};
@@ -136,7 +138,7 @@ impl Worker {
     /// do already, so [`poll`](Self::poll) instead, and try again whatever has no token.
     ///
     /// After `true`, the descriptor turns readable at the next completion, device event, handshake
-    /// message or timer, even one that comes before the sleep begins. It may also do so for nothing.
+    /// message, timer or answer from another thread, even one that comes before the sleep begins. It may also do so for nothing.
     /// Level- and edge-triggered waits both work. Arm again after any other use of the worker or
     /// its connections. A plain WRITE from a peer makes no completion, and so wakes nobody.
     ///

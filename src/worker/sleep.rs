@@ -1,5 +1,6 @@
 //! The one descriptor that a worker sleeps on, and the news that comes through it.
 
+use super::remote::RemoteMarks;
 use super::{Event, WorkerState};
 use crate::device::Subscription;
 use crate::os::descriptor::{Countdown, Epoll};
@@ -16,6 +17,7 @@ use core::time::Duration;
 const CHANNEL: u64 = u64::MAX;
 const DEVICE: u64 = u64::MAX - 1;
 const COUNTDOWN: u64 = u64::MAX - 2;
+const REMOTE: u64 = u64::MAX - 3;
 
 /// How often a busy worker asks the kernel for its news, unless told otherwise.
 pub(super) const CHECK_INTERVAL: Duration = Duration::from_millis(10);
@@ -24,6 +26,7 @@ pub(super) struct Sleep {
     pub epoll: Epoll,
     countdown: Countdown,
     subscription: Arc<Subscription>,
+    pub remote: Arc<RemoteMarks>,
     /// A stepped simulator does nothing while its only thread sleeps.
     pub is_stepped: bool,
     pub spin: Cell<Duration>,
@@ -41,7 +44,10 @@ impl Sleep {
         epoll.add(device.provider().event_descriptor(), DEVICE)?;
         epoll.add(subscription.descriptor(), DEVICE)?;
         epoll.add(countdown.raw(), COUNTDOWN)?;
+        let remote = RemoteMarks::new()?;
+        epoll.add(remote.bell.raw(), REMOTE)?;
         Ok(Self {
+            remote,
             epoll,
             countdown,
             subscription,
@@ -100,6 +106,7 @@ impl WorkerState {
                         .for_each(|event| self.take_in(event));
                 }
                 COUNTDOWN => {}
+                REMOTE => self.sleep.remote.bell.silence(),
                 task => self.lists.due.mark(task as u32),
             }
             is_removed |= is_broken && matches!(key, CHANNEL | DEVICE);

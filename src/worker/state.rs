@@ -112,6 +112,9 @@ impl WorkerState {
 
     #[inline(always)]
     fn run_due(&self) {
+        if self.sleep.remote.any() {
+            self.tasks.run_remotely_marked(&self.sleep.remote);
+        }
         if !self.lists.due.is_empty() {
             self.tasks.run_due(&self.lists.due);
         }
@@ -122,7 +125,10 @@ impl WorkerState {
 
     /// Whether the worker itself has nothing left to do until its descriptor turns readable.
     pub(super) fn can_sleep(&self) -> bool {
-        self.dispatcher.is_armed() && self.lists.due.is_empty() && !self.lists.has_woken()
+        self.dispatcher.is_armed()
+            && self.lists.due.is_empty()
+            && !self.lists.has_woken()
+            && !self.sleep.remote.any()
     }
 
     pub(super) fn has_event(&self) -> bool {

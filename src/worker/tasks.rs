@@ -1,7 +1,8 @@
 //! The library's own work, which the worker runs when it is due: keepalives, timeouts, pulls, closes.
 
-use super::WorkerState;
+use super::remote::RemoteMarks;
 use super::schedule::Schedule;
+use super::{RemoteMark, WorkerState};
 use crate::Instant;
 use crate::queue::{Entry, ReadyList};
 use alloc::rc::{Rc, Weak};
@@ -11,6 +12,9 @@ use core::cell::{Cell, RefCell};
 /// How many more tasks one turn runs than were due at its start, since one can make another due.
 const FOLLOW_UPS: usize = 4;
 
+/// The most marks of other threads that one turn sees to, since they can go on adding them.
+const REMOTE_MARKS: usize = 256;
+
 /// Something that the worker advances. Nothing of the worker's is borrowed while it runs.
 pub(crate) trait Task {
     /// It was marked as due, or asked to be polled.
@@ -18,6 +22,9 @@ pub(crate) trait Task {
 
     /// Its timer has run out.
     fn on_timer(&self, now: Instant);
+
+    /// Another thread may have left something for it under `item`.
+    fn on_remote_mark(&self, _item: u32) {}
 }
 
 pub(super) struct Tasks {
@@ -86,6 +93,13 @@ impl Tasks {
     }
 
     #[inline(never)]
+    pub fn run_remotely_marked(&self, marks: &RemoteMarks) {
+        for (key, item) in core::iter::from_fn(|| marks.pop()).take(REMOTE_MARKS) {
+            self.get(key).inspect(|task| task.on_remote_mark(item));
+        }
+    }
+
+    #[inline(never)]
     pub fn run_due(&self, due: &ReadyList) {
         for key in core::iter::from_fn(|| due.pop()).take(due.len() + FOLLOW_UPS) {
             self.get(key).inspect(|task| task.run());
@@ -136,7 +150,12 @@ impl TaskHandle {
         self.worker.lists.due.mark(self.key);
     }
 
-    /// The same for a task that waits for a plain WRITE. Waits on the worker spin until it has run.
+    /// The means for another thread to tell the task of `item`.
+    pub fn remote_mark(&self, item: u32) -> RemoteMark {
+        self.worker.sleep.remote.mark_for(self.key, item)
+    }
+
+    /// Has a task that waits for a plain WRITE run at the next turn. Waits on the worker spin until it has run.
     pub fn poll_again(&self) {
         self.worker.tasks.pollers.mark(self.key);
     }

@@ -38,20 +38,39 @@ fn different_layouts_fail_at_both_ends_and_show_both() {
 }
 
 #[test]
-fn different_sizes_or_kinds_fail_and_show_both() {
+fn different_lines_or_kinds_fail_and_show_both() {
     let hosts = Hosts::new();
     let options = MailboxOptions::new;
-    let error =
-        hosts.connect::<Mailbox<u8>, Mailbox<u8>>(&options(), &options().slots(65)).unwrap_err();
-    assert_says(&error, &["slots", "64", "65"]);
     let error = hosts.connect::<Mailbox<u8>, Records>(&options(), &options()).unwrap_err();
     assert_says(&error, &["typed messages", "records"]);
-    for (other, phrases) in [
-        (options().ring_bytes(32768), ["ring size", "65536", "32768"]),
-        (options().max_record(100), ["longest record", "4096", "100"]),
-        (options().line(128), ["line", "64", "128"]),
-    ] {
-        assert_says(&hosts.connect::<Records, Records>(&options(), &other).unwrap_err(), &phrases);
+    let error = hosts.connect::<Records, Records>(&options(), &options().line(128)).unwrap_err();
+    assert_says(&error, &["line", "64", "128"]);
+}
+
+#[test]
+fn where_sizes_differ_the_smaller_holds_at_both_ends() {
+    let hosts = Hosts::new();
+    let options = MailboxOptions::new;
+    for (ours, theirs) in [(8, 200), (200, 8)] {
+        let (near, far) = hosts
+            .connect::<Mailbox<u64>, Mailbox<u64>>(&options().slots(ours), &options().slots(theirs))
+            .unwrap();
+        assert_eq!((near.slots(), far.slots()), (8, 8));
+        let (mut sender, mut receiver) = (near, far);
+        for round in 0..5 {
+            (0..8).for_each(|n| sender.send(&(round + n), hosts.deadline()).unwrap());
+            assert!(sender.try_send(&0).is_err());
+            (0..8).for_each(|n| assert_eq!(receiver.recv(hosts.deadline()), Ok(round + n)));
+        }
+    }
+    let (small_ring, short_records) = (options().ring_bytes(16384), options().max_record(100));
+    for (ours, theirs) in [(&small_ring, &short_records), (&short_records, &small_ring)] {
+        let (mut sender, mut receiver) = hosts.connect::<Records, Records>(ours, theirs).unwrap();
+        assert_eq!((sender.max_record(), receiver.max_record()), (100, 100));
+        for round in 0..=255 {
+            sender.send(&[round; 100], hosts.deadline()).unwrap();
+            assert_eq!(receiver.recv(hosts.deadline()).unwrap(), [round; 100]);
+        }
     }
 }
 

@@ -1,13 +1,12 @@
-//! The edges: the largest payload, no allocation, no lockable memory, and a host that crashes.
+//! The edges: the largest payload, no allocation, and a host that crashes.
 
-use std::iter;
 use std::time::Duration;
 
+use bluebell::Cause;
 use bluebell::connect::Disconnected;
 use bluebell::mailbox::Arrival;
 use bluebell::rpc::{MAX_PAYLOAD, RpcError, RpcOptions};
-use bluebell::sim::{CardOptions, Simulator};
-use bluebell::{Access, Cause};
+use bluebell::sim::Simulator;
 
 use crate::heap::without_allocating;
 use crate::support::{BYTES, TIMEOUT, WORDS, pair, workers};
@@ -69,55 +68,6 @@ fn small_calls_allocate_nothing_however_they_end() {
             assert_eq!(reply, [1; 100]);
         }
         assert_eq!((client.stats().stale_timed_out, client.stats().stale_cancelled), (300, 300));
-    }
-}
-
-#[test]
-fn a_payload_that_cannot_be_registered_fails_only_its_call() {
-    let cards = CardOptions::new().memlock(7 << 20);
-    let workers = workers(&Simulator::builder().stepped().cards(cards).build());
-    let (client, mut server) = pair(&workers, &RpcOptions::new());
-    let (huge, no_memory) = (vec![0; 8 << 20], RpcError::NoMemory { len: 8 << 20 });
-    assert_eq!(client.call(BYTES, &huge, TIMEOUT).err(), Some(no_memory));
-
-    let mut exchange = |request: &[u8], reply: &[u8]| {
-        let call = client.call(BYTES, request, TIMEOUT).unwrap();
-        let (_, responder) = server.wait_request(TIMEOUT).unwrap().accept(BYTES).unwrap();
-        (responder.reply(reply), call.wait().map(|reply| reply.len()))
-    };
-    assert_eq!(exchange(&[], &huge), (Err(no_memory), Err(RpcError::Overloaded)));
-    // The second fits only once the first's spare region has been given up.
-    assert_eq!(exchange(&huge[..4 << 20], &[0]), (Ok(()), Ok(1)));
-    assert_eq!(exchange(&huge[..5 << 20], &[0]), (Ok(()), Ok(1)));
-}
-
-#[test]
-fn a_receiver_with_no_memory_to_pull_into_fails_only_that_call() {
-    let (large, no_memory) = ([7; 10_000], RpcError::NoMemory { len: 10_000 });
-    for (receiver, request, error) in [(0, &[][..], no_memory), (1, &large, RpcError::Overloaded)] {
-        let cards = CardOptions::new().memlock(4 << 20);
-        let simulator = Simulator::builder().stepped().cards(cards).build();
-        let workers = workers(&simulator);
-        let (client, mut server) = pair(&workers, &RpcOptions::new().calls(1));
-        let (served, mut reply) = (server.stats_reader(), Vec::new());
-        let mut exchange = || {
-            let call = client.call(BYTES, request, TIMEOUT).unwrap();
-            if let Some(mut request) = server.wait_request(Duration::from_millis(10)) {
-                request.accept(BYTES).unwrap().1.reply(&large).unwrap();
-            }
-            let outcome = call.wait_into(&mut reply);
-            assert!(server.wait_request(Duration::from_millis(10)).is_none());
-            outcome
-        };
-        let domain = workers[receiver].device().domain().unwrap();
-        let hoard: Vec<_> = iter::from_fn(|| domain.region(1 << 16, Access::LOCAL).ok()).collect();
-        assert_eq!(exchange(), Err(error));
-        drop(hoard);
-        assert_eq!((exchange(), &reply[..]), (Ok(()), &large[..]));
-        for stats in [client.stats(), served.read()] {
-            assert_eq!(stats.bytes_released, stats.bytes_exposed);
-            assert_eq!(stats.calls + stats.requests + stats.requests_refused, 2);
-        }
     }
 }
 

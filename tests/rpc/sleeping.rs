@@ -71,7 +71,7 @@ fn a_server_may_not_sleep_on_a_request_behind_a_burst_of_cancels() {
 fn a_call_that_found_no_room_and_was_given_up_keeps_nobody_awake() {
     let simulator = Simulator::stepped(1);
     let workers = workers(&simulator);
-    let (client, mut server) = pair(&workers, &RpcOptions::new());
+    let (client, mut server) = pair(&workers, &RpcOptions::new().ring_bytes(128 << 10));
     let mut ours = Server::new();
     ours.add(client.clone());
     let calls: Vec<_> = iter::from_fn(|| client.call(BYTES, &[0; 4096], TIMEOUT).ok()).collect();

@@ -27,7 +27,7 @@ fn with_every_store(discards: bool, test: impl Fn(&mut Store)) {
             let [near, far]: [Worker; 2] =
                 [(); 2].map(|()| sim.device().unwrap().worker().unwrap());
             let (link, options) = (Default::default(), RpcOptions::new().arrival(arrival));
-            let options = options.vouch_for_order(true);
+            let options = options.vouch_for_order(true).ring_bytes(128 << 10);
             let (ours, theirs): (Connection, Connection) =
                 connect::pair_with((&near, &link, &options), (&far, &link, &options)).unwrap();
             let mut server = Server::new();

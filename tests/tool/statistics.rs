@@ -135,7 +135,16 @@ fn the_sum_over_queue_pairs_is_what_went_on_the_wire() {
         watched.iter().filter(|(_, count)| *count == 0).map(|(name, _)| name).collect();
     assert_eq!(
         unexercised,
-        ["verbs_doorbells", "received", "received_bytes", "stalls", "refused", "errors", "flushed"]
+        [
+            "window_changes",
+            "verbs_doorbells",
+            "received",
+            "received_bytes",
+            "stalls",
+            "refused",
+            "errors",
+            "flushed"
+        ]
     );
 }
 

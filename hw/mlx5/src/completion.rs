@@ -77,6 +77,11 @@ impl CompletionRing {
         self.count
     }
 
+    /// The size of each entry in bytes.
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
     /// The next CQE, if the device has written it. It stays next until it is consumed.
     #[inline(always)]
     pub fn peek(&self) -> Option<Entry<'_>> {

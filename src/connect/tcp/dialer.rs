@@ -60,7 +60,7 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
         endpoint_options: &E::Options,
     ) -> Result<Self, ConnectError> {
         options.validate()?;
-        E::terms(endpoint_options)?;
+        E::terms(endpoint_options, None)?;
         let socket = open(address)
             .map_err(|error| socket_error(format_args!("connecting to {address}"), &error))?;
         let stream = Stream::new(socket, address);

@@ -98,7 +98,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         endpoint_options: &E::Options,
     ) -> Result<Self, ConnectError> {
         options.validate()?;
-        E::terms(endpoint_options)?;
+        E::terms(endpoint_options, None)?;
         let bind = |address| {
             listen(address).map_err(|error| socket_error(format_args!("binding {address}"), &error))
         };

@@ -3,10 +3,11 @@
 use alloc::rc::Rc;
 
 use bluebell_layouts::Layout;
-use bluebell_layouts::rpc::{Excess, Header, Label, Offer, cause, flag, kind};
+use bluebell_layouts::rpc::{Excess, Header, Label, cause, flag, kind};
 
 use super::{Callee, State};
-use crate::rpc::payload::{Parts, total_len};
+use crate::rpc::detached::{Delivery, Detachment};
+use crate::rpc::payload::{Outbound, Parts};
 use crate::rpc::receipt::Outcome;
 use crate::rpc::wire::{PLAIN_REPLY, Wire, item_cost};
 use crate::rpc::{Level, RpcError, Stale};
@@ -24,37 +25,67 @@ impl Callee {
         has_gone
     }
 
-    /// Answers the request, with a failure if the reply cannot go.
+    /// Answers the request, with a failure if the reply can never go.
     #[cold]
     pub fn reply(
         &mut self,
         wire: &mut Wire,
         index: usize,
         flags: u8,
-        parts: Parts<'_>,
+        mut payload: Outbound<'_>,
     ) -> Result<(), RpcError> {
         let label = Label { flags, ..Label::of(kind::REPLY) };
-        let len = total_len(parts);
-        if wire.is_eager(len) {
-            return self.send_answer(wire, index, label, parts);
+        if wire.is_eager(payload.len()) {
+            return self.send_answer(wire, index, label, payload.parts());
         }
         if wire.failure.is_some() {
             return self.send_answer(wire, index, label, [&[], &[]]);
         }
-        match self.expose_reply(wire, index, parts) {
-            Ok(offer) => {
+        match self.offers.add(wire, (index, self.slots[index].tag), &mut payload, true) {
+            Ok(head) => {
+                self.slots[index].state |= State::EXPOSED;
                 let label = Label { flags: flags | flag::LARGE, ..label };
-                self.send_answer(wire, index, label, [&[], offer.bytes()])
+                self.send_answer(wire, index, label, [&[], head])
             }
             Err(error @ RpcError::TooLong { len, max }) => {
                 self.send_failure(wire, index, (cause::TOO_LONG, 0), Excess { len, max }.bytes())?;
                 Err(error)
             }
             Err(error) => {
-                self.send_failure(wire, index, (cause::OVERLOADED, 0), &[])?;
-                Err(if error == RpcError::Full { RpcError::Overloaded } else { error })
+                self.send_failure(wire, index, (cause::OVERLOADED, 0), &[]).and(Err(error))
             }
         }
+    }
+
+    /// Gets a slot ready for an answer from another thread.
+    pub fn detach(&mut self, index: usize) -> &Detachment {
+        let slot = &mut self.slots[index];
+        let detachment = slot.detachment.get_or_insert_default();
+        detachment.renew(slot.state.contains(State::CANCELLED));
+        detachment
+    }
+
+    /// Sends the answer that another thread has left for a slot, if there is one.
+    pub fn send_detached(&mut self, wire: &mut Wire, index: usize) {
+        let Some(detachment) = self.slots.get_mut(index).and_then(|slot| slot.detachment.take())
+        else {
+            return;
+        };
+        detachment.deliver(|delivery| {
+            // That thread may have dropped a buffer, and the program may be waiting for one.
+            (wire.has_news, wire.has_returned_buffer) = (true, true);
+            // An error concerns only the caller, who hears of it.
+            let _ = match delivery {
+                Delivery::Reply(payload) => self.reply(wire, index, 0, payload),
+                Delivery::Failure(cause::UNANSWERED, _) => {
+                    return self.leave_unanswered(wire, index);
+                }
+                Delivery::Failure(cause, code) => {
+                    self.send_failure(wire, index, (cause, code), &[])
+                }
+            };
+        });
+        self.slots[index].detachment = Some(detachment);
     }
 
     /// Replies, and gives where the reply's outcome to `level` will be recorded.
@@ -70,7 +101,7 @@ impl Callee {
             Level::Delivered => flag::TELL_DELIVERED,
             Level::Matched => flag::TELL_MATCHED,
         };
-        self.reply(wire, index, flags, parts)?;
+        self.reply(wire, index, flags, Outbound::copied(parts))?;
         let slot = &mut self.slots[index];
         let outcome = Outcome::renew(&mut slot.receipt);
         self.gives_receipts = true;
@@ -86,28 +117,10 @@ impl Callee {
         Ok(outcome)
     }
 
-    /// Whether a reply of `len` bytes would be taken now.
+    /// Whether a reply of `len` bytes would stay within the quarantine and the budget.
     pub fn has_room_for_reply(&self, wire: &Wire, len: usize) -> bool {
-        wire.is_eager(len) || !self.quarantine.is_full()
-    }
-
-    fn expose_reply(
-        &mut self,
-        wire: &mut Wire,
-        index: usize,
-        parts: Parts<'_>,
-    ) -> Result<Offer, RpcError> {
-        let (len, max) = (total_len(parts) as u64, u64::from(wire.limits.payload));
-        if len > max {
-            return Err(RpcError::TooLong { len, max });
-        }
-        let domain = wire.channel.link.domain();
-        let (region, offer) = self.quarantine.expose(domain, parts, &wire.counters)?;
-        let slot = &mut self.slots[index];
-        slot.reply = Some(region);
-        slot.state |= State::EXPOSED;
-        wire.needs_upkeep = true;
-        Ok(offer)
+        wire.is_eager(len)
+            || (!self.offers.is_full(wire) && wire.staging.account.budget().has_room())
     }
 
     pub fn send_failure(
@@ -130,7 +143,8 @@ impl Callee {
         }
     }
 
-    /// Sends the last message for a request, or holds it until there is room.
+    /// Sends the last message for a request, or holds it until there is room. The body of a large one is
+    /// what goes with its offer.
     fn send_answer(
         &mut self,
         wire: &mut Wire,
@@ -138,26 +152,27 @@ impl Callee {
         label: Label,
         parts: Parts<'_>,
     ) -> Result<(), RpcError> {
+        wire.has_returned_buffer |= self.forget_bytes(index);
         let slot = &mut self.slots[index];
         slot.state -= State::OPEN;
-        let tag = slot.tag;
+        let (tag, is_large) = (slot.tag, label.flags & flag::LARGE != 0);
         let sent = match wire.failure {
             Some(error) => Err(error),
             None if !self.owing.is_empty() => Err(RpcError::Full),
+            None if is_large => self.offers.send(wire, index, wire.header(tag, label), parts[1]),
             None => wire.send(&wire.header(tag, label), parts),
         };
         match sent {
             Ok(()) => {}
-            Err(RpcError::Full) => {
+            Err(RpcError::Full | RpcError::NoMemory { .. }) => {
                 let slot = &mut self.slots[index];
                 (slot.label, slot.len) = (label.pack(), self.slab.store(index, parts));
                 wire.counters.replies_held.add(1);
                 self.owe(wire, index, State::OWES_ANSWER);
-                self.pay(wire);
             }
             Err(error) => {
                 let len = self.slab.store(index, parts);
-                let is_payload = label.kind == kind::REPLY && label.flags & flag::LARGE == 0;
+                let is_payload = label.kind == kind::REPLY && !is_large;
                 let payload = self.slab.get(index, if is_payload { len } else { 0 });
                 wire.discard(Stale::OldConnection, wire.epoch, tag, payload);
                 return Err(error);
@@ -187,8 +202,22 @@ impl Callee {
             };
             let header = Header { tag: slot.tag, context: wire.epoch, label };
             let body = self.slab.get(index, len);
-            if wire.send(&header, [&[], body]).is_err() {
-                return;
+            let sent = match slot.holds_offer() {
+                false => wire.send(&header, [&[], body]),
+                true if slot.state.contains(State::CANCELLED)
+                    && self.offers.awaits_memory(wire, index) =>
+                {
+                    Err(RpcError::Discarded)
+                }
+                true => self.offers.send(wire, index, header, body),
+            };
+            match sent {
+                Ok(()) => {}
+                Err(error @ (RpcError::Discarded | RpcError::NoMemory { .. })) => {
+                    self.fail_held_reply(wire, index, error);
+                    continue;
+                }
+                Err(_) => return,
             }
             if slot.state.contains(State::AWAITS_POST) {
                 self.transmitting.extend(slot.receipt.clone());
@@ -196,6 +225,21 @@ impl Callee {
             slot.state -= State::OWES | State::AWAITS_POST;
             self.owing.pop_front();
             wire.has_news = true;
+        }
+    }
+
+    /// Puts a failure in the place of a reply that waits for memory in vain.
+    #[cold]
+    fn fail_held_reply(&mut self, wire: &mut Wire, index: usize, error: RpcError) {
+        self.release_reply(wire, index);
+        let slot = &mut self.slots[index];
+        let failure = Label { subject: cause::OVERLOADED, ..Label::of(kind::FAILURE) };
+        (slot.label, slot.len) = (failure.pack(), 0);
+        let awaits = State::AWAITS_VERDICT | State::AWAITS_POST;
+        if slot.state.intersects(awaits) {
+            self.verdicts -= usize::from(slot.state.contains(State::AWAITS_VERDICT));
+            slot.receipt.iter().for_each(|receipt| receipt.settle(wire, Err(error)));
+            slot.state -= awaits;
         }
     }
 
@@ -223,7 +267,7 @@ impl Callee {
         &mut self,
         wire: &mut Wire,
         index: usize,
-        parts: Parts<'_>,
+        mut payload: Outbound<'_>,
         is_owed: bool,
     ) -> Result<(), RpcError> {
         wire.status()?;
@@ -231,20 +275,18 @@ impl Callee {
         if slot.state.contains(State::CANCELLED) {
             return Err(RpcError::Cancelled);
         }
-        let eager_len = Some(total_len(parts)).filter(|len| wire.is_eager(*len));
+        let eager_len = Some(payload.len()).filter(|len| wire.is_eager(*len));
         let cost = item_cost(eager_len, slot.outstanding, wire.limits.stream_window);
-        let cost = cost.filter(|_| !is_owed && slot.reply.is_none()).ok_or(RpcError::Full)?;
+        let cost = cost
+            .filter(|_| !is_owed && !slot.state.contains(State::EXPOSED))
+            .ok_or(RpcError::Full)?;
         let (tag, label) = (slot.tag, Label { value: slot.sequence, ..Label::of(kind::ITEM) });
+        let header = wire.header(tag, label);
         if eager_len.is_some() {
-            wire.send(&wire.header(tag, label), parts)?;
+            wire.send(&header, payload.parts())?;
         } else {
-            wire.check_room_for_offer()?;
-            let offer = self.expose_reply(wire, index, parts)?;
-            let header = wire.header(tag, Label { flags: flag::LARGE, ..label });
-            if let Err(error) = wire.send(&header, [&[], offer.bytes()]) {
-                self.release_reply(wire, index);
-                return Err(error);
-            }
+            self.offers.send_now(wire, index, header, &mut payload)?;
+            self.slots[index].state |= State::EXPOSED;
         }
         let slot = &mut self.slots[index];
         slot.sequence = slot.sequence.wrapping_add(1);
@@ -253,13 +295,10 @@ impl Callee {
         Ok(())
     }
 
-    /// Takes back a large reply or item, and says whether there was one.
-    pub(super) fn release_reply(&mut self, wire: &Wire, index: usize) -> bool {
-        let slot = &mut self.slots[index];
-        slot.state -= State::EXPOSED;
-        let Some(region) = slot.reply.take() else { return false };
-        self.quarantine.release(region, &wire.counters);
-        true
+    /// Takes back a large reply or item.
+    pub(super) fn release_reply(&mut self, wire: &mut Wire, index: usize) {
+        self.slots[index].state -= State::EXPOSED;
+        self.offers.release(wire, index);
     }
 
     pub fn end_stream(&mut self, wire: &mut Wire, index: usize) -> Result<(), RpcError> {

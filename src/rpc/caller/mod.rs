@@ -1,5 +1,7 @@
 //! The calling role: starting our own calls, giving them up, and freeing their slots.
 
+mod backlog;
+mod head_first;
 mod items;
 mod replies;
 mod slot;
@@ -11,15 +13,15 @@ use alloc::vec::Vec;
 use core::mem;
 use core::task::Waker;
 
-use bluebell_layouts::Layout;
 use bluebell_layouts::rpc::{
-    Header, LAST_GENERATION, Label, Limits, SLOT_BITS, flag, kind, verdict,
+    Header, LAST_GENERATION, Label, Limits, SLOT_BITS, flag, kind, verdict, whose,
 };
 
+use self::backlog::Backlog;
 use self::slot::{CallState, Notices, Slot};
 use self::timeouts::Timeouts;
-use super::payload::{Parts, total_len};
-use super::transfer::{Quarantine, Slab};
+use super::payload::Outbound;
+use super::transfer::{Offers, Slab};
 use super::wire::{NO_SLOT, Wire};
 use super::{RpcError, RpcOptions, Stale};
 use crate::Instant;
@@ -60,11 +62,12 @@ pub(super) struct Caller {
     free: FreeList,
     timeouts: Timeouts,
     replies: Slab,
+    backlog: Backlog,
     /// Exactly the slots that owe the peer a message.
     owing: VecDeque<u16>,
     /// Slots with a token that had news when they were listed.
     finished: VecDeque<u16>,
-    quarantine: Quarantine,
+    pub offers: Offers,
     /// Where a stream's item is put together.
     item: Vec<u8>,
 }
@@ -82,9 +85,10 @@ impl Caller {
             free: FreeList { first: 0, in_use: 0, retired: 0 },
             timeouts: Timeouts::new(count),
             replies,
+            backlog: Backlog::new(count, options.backlog),
             owing: VecDeque::with_capacity(count),
             finished: VecDeque::with_capacity(count),
-            quarantine: Quarantine::new(options.quarantine),
+            offers: Offers::new(whose::REQUEST, options.quarantine),
             item: Vec::with_capacity(limits.eager as usize),
         }
     }
@@ -100,6 +104,11 @@ impl Caller {
 
     pub fn owes(&self) -> bool {
         !self.owing.is_empty()
+    }
+
+    #[inline]
+    pub fn holds_requests(&self) -> bool {
+        !self.backlog.is_empty()
     }
 
     /// No call's deadline is before this.
@@ -138,16 +147,16 @@ impl Caller {
         Some(index)
     }
 
-    /// Reserves a slot and sends the request, or does neither. Nothing goes if the wire `is_owed` other
+    /// Reserves a slot and sends or holds the request, or does neither. Nothing goes if the wire `is_owed` other
     /// messages, which a busy caller could otherwise keep out of the ring for ever.
     pub fn start(
         &mut self,
         wire: &mut Wire,
-        (label, parts): (u64, Parts<'_>),
+        (label, payload): (u64, &mut Outbound<'_>),
         deadline: Instant,
-        is_owed: bool,
+        (is_owed, may_hold): (bool, bool),
     ) -> Result<usize, RpcError> {
-        let len = total_len(parts);
+        let len = payload.len();
         if len > wire.limits.payload as usize {
             return Err(RpcError::TooLong { len: len as u64, max: wire.limits.payload.into() });
         }
@@ -155,31 +164,26 @@ impl Caller {
             return Err(RpcError::TagsExhausted);
         }
         let index = usize::from(self.free.first);
-        let slot = self.slots.get_mut(index).filter(|_| !is_owed).ok_or(RpcError::Full)?;
-
-        let mut label = Label::unpack(label);
-        let is_stream = label.flags & flag::STREAM != 0;
+        let slot = self.slots.get_mut(index).ok_or(RpcError::Full)?;
+        let (tag, is_stream) = (slot.tag, Label::unpack(label).flags & flag::STREAM != 0);
         if is_stream {
             slot.items.open(wire.limits.stream_window as usize)?;
         }
-        let tag = slot.tag;
-        let header =
-            |label: Label| Header { tag, context: deadline.as_nanos(), label: label.pack() };
-        if wire.is_eager(len) {
-            wire.send(&header(label), parts)?;
+        let header = Header { tag, context: deadline.as_nanos(), label };
+        let sent = if is_owed || self.holds_requests() {
+            Err(RpcError::Full)
+        } else if wire.is_eager(len) {
+            wire.send(&header, payload.parts())
         } else {
-            wire.check_room_for_offer()?;
-            let domain = wire.channel.link.domain();
-            let (region, offer) = self.quarantine.expose(domain, parts, &wire.counters)?;
-            label.flags |= flag::LARGE;
-            if let Err(error) = wire.send(&header(label), [&[], offer.bytes()]) {
-                self.quarantine.release(region, &wire.counters);
-                return Err(error);
-            }
-            slot.request = Some(region);
+            self.offers.send_now(wire, index, header, payload)
+        };
+        match sent {
+            Err(RpcError::Full) if may_hold => self.hold(wire, (index, label), payload)?,
+            sent => sent?,
         }
+        let slot = &mut self.slots[index];
+        let is_plain = !is_stream && wire.is_eager(len) && !slot.is_held;
         slot.is_stream = is_stream;
-        let is_plain = !is_stream && slot.request.is_none();
         self.free.occupy(slot, if is_plain { CallState::Sent } else { CallState::Open }, deadline);
         self.timeouts.watch(index, deadline);
         wire.counters.calls.add(1);
@@ -247,14 +251,27 @@ impl Caller {
     fn give_up(&mut self, wire: &mut Wire, index: usize, error: RpcError) {
         let slot = &self.slots[index];
         if slot.is_unanswered() && slot.staleness().is_none() {
+            self.cancel(wire, index);
+        }
+        let reason = if error == RpcError::TimedOut { Stale::TimedOut } else { Stale::Cancelled };
+        self.leave_unread(wire, index, reason);
+        self.end(wire, index, CallState::GivenUp(error));
+    }
+
+    /// Has the peer stop, or never hear of the call if its request has not gone.
+    fn cancel(&mut self, wire: &mut Wire, index: usize) {
+        if self.unhold(index) {
+            self.slots[index].is_peer_done = true;
+            self.offers.release(wire, index);
+        } else {
             self.owe(wire, index, Notices::CANCEL);
         }
-        self.end(wire, index, CallState::GivenUp(error));
     }
 
     /// The handle is going, with the outcome not taken.
     #[cold]
     pub fn abandon(&mut self, wire: &mut Wire, index: usize) {
+        self.leave_unread(wire, index, Stale::Cancelled);
         let slot = &mut self.slots[index];
         let (tag, state) = (slot.tag, slot.state);
         while slot.items.pop(&mut self.item) {
@@ -263,7 +280,9 @@ impl Caller {
         if let Some(pulled) = slot.pulled.take() {
             wire.discard(Stale::Cancelled, wire.epoch, tag, &pulled);
         } else if state == CallState::Answered && !slot.is_stream {
-            wire.discard(Stale::Cancelled, wire.epoch, tag, self.replies.get(index, slot.len));
+            let reply = slot.buffer.as_deref().filter(|_| slot.is_filled);
+            let reply = reply.unwrap_or(self.replies.get(index, slot.len));
+            wire.discard(Stale::Cancelled, wire.epoch, tag, reply);
         }
         if !slot.is_pulling {
             self.give_verdict(wire, index, Notices::DISCARDED);
@@ -272,7 +291,7 @@ impl Caller {
             CallState::Failed(error) | CallState::GivenUp(error) => error,
             _ => {
                 if self.slots[index].is_unanswered() {
-                    self.owe(wire, index, Notices::CANCEL);
+                    self.cancel(wire, index);
                 }
                 RpcError::Cancelled
             }
@@ -295,6 +314,8 @@ impl Caller {
         let slot = &mut self.slots[index];
         slot.state = CallState::Orphaned(slot.staleness().unwrap_or(Stale::Cancelled));
         (slot.token, slot.waker) = (None, None);
+        (slot.head_len, slot.buffer, slot.is_filled, slot.is_recalling) =
+            (None, None, false, false);
         self.free_if_spent(wire, index);
     }
 
@@ -314,8 +335,9 @@ impl Caller {
             from = due.end;
             for index in due {
                 match &self.slots[index] {
-                    slot if !slot.is_awaited() => {}
+                    slot if !slot.is_awaited() && !slot.is_recalling => {}
                     slot if now < slot.deadline => self.timeouts.watch(index, slot.deadline),
+                    slot if !slot.is_awaited() => self.stop_awaiting_recall(wire, index),
                     _ => self.give_up(wire, index, RpcError::TimedOut),
                 }
             }
@@ -371,17 +393,41 @@ impl Caller {
             wire.has_news = true;
             self.free_if_spent(wire, usize::from(index));
         }
+        self.send_held(wire);
     }
 
-    fn release_request(&mut self, wire: &Wire, index: usize) {
-        if let Some(region) = self.slots[index].request.take() {
-            self.quarantine.release(region, &wire.counters);
+    /// The peer has let go of the request.
+    #[inline]
+    fn release_request(&mut self, wire: &mut Wire, index: usize) {
+        if self.offers.release(wire, index) {
+            let slot = &mut self.slots[index];
+            slot.is_recalling = slot.staleness().is_none();
+        }
+    }
+
+    /// The window onto one of our requests has closed.
+    pub fn on_recalled(&mut self, wire: &mut Wire) {
+        let Some(tag) = self.offers.on_recalled(wire) else { return };
+        let index = usize::from(tag as u16);
+        if self.slots[index].tag == tag {
+            self.stop_awaiting_recall(wire, index);
+        }
+    }
+
+    fn stop_awaiting_recall(&mut self, wire: &mut Wire, index: usize) {
+        let slot = &mut self.slots[index];
+        if mem::take(&mut slot.is_recalling) && slot.outcome().is_some() {
+            self.announce(wire, index);
         }
     }
 
     /// Ends every call with the connection. Replies that have arrived can still be taken.
     pub fn fail(&mut self, wire: &mut Wire, error: RpcError) {
         self.owing.clear();
+        self.offers.clear(wire);
+        while let Some(index) = self.backlog.oldest() {
+            self.unhold(index);
+        }
         for index in 0..self.slots.len() {
             let slot = &mut self.slots[index];
             if slot.state == CallState::Free {
@@ -389,12 +435,12 @@ impl Caller {
             }
             let was_awaited = slot.is_awaited();
             (slot.is_peer_done, slot.is_pulling, slot.owed) = (true, false, Notices::empty());
+            slot.is_unread = false;
             if was_awaited {
                 self.end(wire, index, CallState::Failed(error));
             }
-            self.release_request(wire, index);
+            self.stop_awaiting_recall(wire, index);
             self.free_if_spent(wire, index);
         }
-        self.quarantine.clear();
     }
 }

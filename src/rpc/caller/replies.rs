@@ -8,7 +8,7 @@ use zerocopy::FromBytes;
 
 use super::Caller;
 use super::slot::{CallState, Notices, Verdict};
-use crate::rpc::transfer::{Pulled, Pulls, Target, parse_offer};
+use crate::rpc::transfer::{Landed, Offered, Pulled, Pulls};
 use crate::rpc::wire::{HEADER, PLAIN_REPLY, SHORT_PAYLOAD, Wire};
 use crate::rpc::{Payload, RpcError, Stale, Violation};
 
@@ -75,10 +75,21 @@ impl Caller {
             let stored = || self.replies.get(index, slot.len).into();
             decode(slot.pulled.take().map_or_else(stored, Cow::Owned)).ok_or(RpcError::WrongType)
         });
+        Some(self.hand_over(wire, index, outcome))
+    }
+
+    /// Ends the call for its handle.
+    #[inline]
+    pub(super) fn hand_over<T>(
+        &mut self,
+        wire: &mut Wire,
+        index: usize,
+        outcome: Result<T, RpcError>,
+    ) -> Result<T, RpcError> {
         let verdict = if outcome.is_ok() { Notices::ACCEPTED } else { Notices::DISCARDED };
         self.give_verdict(wire, index, verdict);
         self.close_handle(wire, index, outcome.as_ref().map(drop).map_err(|error| *error));
-        Some(outcome)
+        outcome
     }
 
     /// The slot of the unanswered call that has this epoch and this whole tag.
@@ -89,7 +100,7 @@ impl Caller {
             return Err(Stale::OldConnection);
         }
         let slot = self.slots.get(index).ok_or(Stale::Unknown)?;
-        if header.tag == slot.tag && slot.is_unanswered() {
+        if header.tag == slot.tag && slot.is_unanswered() && !slot.is_held {
             Ok(index)
         } else if header.tag < slot.tag || (header.tag == slot.tag && slot.state != CallState::Free)
         {
@@ -109,14 +120,16 @@ impl Caller {
     ) -> Result<(), Violation> {
         let label = Label::unpack(header.label);
         let allowed_flags = match label.kind {
-            kind::REPLY => flag::LARGE | flag::TELL_DELIVERED | flag::TELL_MATCHED,
-            kind::ITEM => flag::LARGE,
+            kind::REPLY => {
+                flag::LARGE | flag::IN_PIECES | flag::TELL_DELIVERED | flag::TELL_MATCHED
+            }
+            kind::ITEM => flag::LARGE | flag::IN_PIECES,
             _ => 0,
         };
         if label.flags & !allowed_flags != 0 {
             return Err(Violation::Label);
         }
-        let is_large = label.flags & flag::LARGE != 0;
+        let is_large = Offered::checked(wire, header.label, body)?.is_some();
         let payload = if is_large || label.kind == kind::FAILURE { &[] } else { body };
         let index = match self.match_call(wire, header) {
             Ok(index) => index,
@@ -152,8 +165,8 @@ impl Caller {
             }
             match label.kind {
                 _ if is_large => {
-                    pulls.push(Target::Reply(index), parse_offer(body, &wire.limits)?);
-                    (slot.is_pulling, wire.needs_upkeep) = (true, true);
+                    (slot.label, slot.len) = (header.label, self.replies.store(index, [&[], body]));
+                    self.pull((wire, pulls), index);
                 }
                 kind::ITEM => {
                     slot.items.push(body);
@@ -186,10 +199,19 @@ impl Caller {
         self.end(wire, index, CallState::Answered);
     }
 
-    pub fn on_request_released(&mut self, wire: &Wire, header: &Header) -> Result<(), Violation> {
+    pub fn on_request_released(
+        &mut self,
+        wire: &mut Wire,
+        header: &Header,
+    ) -> Result<(), Violation> {
         let index = self.match_call(wire, header).map_err(|_| Violation::State)?;
         self.release_request(wire, index);
         Ok(())
+    }
+
+    pub fn on_want(&mut self, wire: &mut Wire, header: &Header) -> Result<(), Violation> {
+        let index = self.match_call(wire, header).map_err(|_| Violation::State)?;
+        self.offers.on_want(wire, index, Label::unpack(header.label).value)
     }
 
     pub fn wants_pull(&self, index: usize) -> bool {
@@ -201,7 +223,13 @@ impl Caller {
         let slot = &mut self.slots[index];
         slot.is_pulling = false;
         match (slot.staleness(), pulled) {
-            (None, Ok(bytes)) => {
+            (None, Ok(Landed::Buffer(buffer))) => {
+                (slot.buffer, slot.is_filled) = (Some(buffer), true);
+                self.on_delivered(wire, index);
+            }
+            (None, Ok(Landed::Heap(mut bytes))) => {
+                let offered = Offered::of(slot.label, self.replies.get(index, slot.len));
+                bytes.extend_from_slice(offered.map_or(&[], |offered| offered.head));
                 slot.pulled = Some(bytes);
                 if slot.is_stream {
                     self.announce(wire, index)

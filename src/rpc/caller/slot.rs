@@ -5,7 +5,7 @@ use core::task::Waker;
 
 use super::items::Items;
 use crate::rpc::{RpcError, Stale};
-use crate::{Instant, Region};
+use crate::{Buffer, Instant};
 
 /// Where a call stands, as its handle sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,10 +55,18 @@ pub(super) struct Slot {
     pub next_free: u16,
     pub state: CallState,
 
+    /// Whether its request is in the slab, and waits for room in the ring.
+    pub is_held: bool,
     /// Whether the peer has sent its last message for this tag, and so freed its own slot.
     pub is_peer_done: bool,
     /// Whether a large reply or item is being read, or waits its turn.
     pub is_pulling: bool,
+    /// Whether, being that, it waits for the program to name a buffer.
+    pub is_unread: bool,
+    /// Whether the reply's bytes were READ into `buffer`.
+    pub is_filled: bool,
+    /// Whether the peer could still read the request. No outcome is given out until it cannot.
+    pub is_recalling: bool,
     pub is_stream: bool,
     /// Whether the slot is in the list of finished calls.
     pub is_listed: bool,
@@ -66,11 +74,13 @@ pub(super) struct Slot {
     pub verdict: Option<Verdict>,
     pub token: Option<u64>,
     pub waker: Option<Waker>,
-    /// The length of the reply in the slab.
+    /// The label of a held request or an offer, and the length of what is in the slab.
+    pub label: u64,
     pub len: usize,
     pub pulled: Option<Vec<u8>>,
-    /// A large request, in quarantine.
-    pub request: Option<Region>,
+    /// The length of the reply's head, if its bytes are to land in a buffer.
+    pub head_len: Option<usize>,
+    pub buffer: Option<Buffer>,
     pub items: Items,
 }
 
@@ -81,17 +91,23 @@ impl Slot {
             deadline: Instant::MAX,
             next_free,
             state: CallState::Free,
+            is_held: false,
             is_peer_done: false,
             is_pulling: false,
+            is_unread: false,
+            is_filled: false,
+            is_recalling: false,
             is_stream: false,
             is_listed: false,
             owed: Notices::empty(),
             verdict: None,
             token: None,
             waker: None,
+            label: 0,
             len: 0,
             pulled: None,
-            request: None,
+            head_len: None,
+            buffer: None,
             items: Items::default(),
         }
     }
@@ -128,10 +144,11 @@ impl Slot {
     /// The outcome, once it can be taken. A stream's end waits for the large item before it.
     #[inline]
     pub fn outcome(&self) -> Option<Result<(), RpcError>> {
+        let is_held_up = self.is_pulling || self.is_recalling;
         match self.state {
             CallState::GivenUp(error) => Some(Err(error)),
-            CallState::Failed(error) if !self.is_pulling => Some(Err(error)),
-            CallState::Answered if !self.is_pulling => Some(Ok(())),
+            CallState::Failed(error) if !is_held_up => Some(Err(error)),
+            CallState::Answered if !is_held_up => Some(Ok(())),
             _ => None,
         }
     }
@@ -139,7 +156,9 @@ impl Slot {
     /// Whether its handle has something to take.
     #[inline]
     pub fn has_news(&self) -> bool {
-        self.outcome().is_some() || self.pulled.is_some() || !self.items.is_empty()
+        self.outcome().is_some()
+            || self.is_unread
+            || (self.is_stream && (self.pulled.is_some() || !self.items.is_empty()))
     }
 
     /// Whether nothing holds the slot any more.

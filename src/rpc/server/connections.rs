@@ -8,8 +8,10 @@ use core::task::Waker;
 use crate::Deadline;
 use crate::queue::{Entry, ReadyList, WaiterId, Wakers};
 use crate::rpc::Client;
+use crate::rpc::callee::Admission;
 use crate::rpc::session::Session;
-use crate::rpc::shared::{Membership, ServerNews, Shared};
+use crate::rpc::shared::{Commons, Membership, Shared};
+use crate::rpc::transfer::Budget;
 use crate::worker::{Attempt, Polled, Scope, Status, WorkerState, wait_on};
 
 /// The most requests between two looks for connections that have become ready.
@@ -31,7 +33,7 @@ pub(super) struct Connections<'w> {
     round: Cell<usize>,
     /// The key at which the search for farewells goes on.
     swept: usize,
-    news: Rc<ServerNews>,
+    commons: Rc<Commons>,
     /// Those that its connections are on, each once. Most often there is one.
     workers: Rc<[Rc<WorkerState>]>,
 }
@@ -67,8 +69,12 @@ impl<'w> Connections<'w> {
         &self.ready.wakers
     }
 
+    pub fn budget(&self) -> &Budget {
+        &self.commons.budget
+    }
+
     pub fn any_ready(&self) -> bool {
-        !self.ready.is_empty()
+        !self.ready.is_empty() || self.commons.can_grant()
     }
 
     pub fn waiter(&self) -> Waiter<'w> {
@@ -88,17 +94,20 @@ impl<'w> Connections<'w> {
 
     pub fn add(&mut self, peer: Client<'w>) {
         let (key, worker) = (self.ready.add_key(), peer.session.worker());
+        // Both lists give out their keys in the same order.
+        self.commons.starved.add_key();
+        self.budget().default_for(worker.device());
         if !self.workers.iter().any(|known| Rc::ptr_eq(known, worker)) {
             self.workers = self.workers.iter().chain([worker]).cloned().collect();
-            self.news.thread.set((self.workers.len() > 1).then(crate::os::thread_id));
+            self.commons.thread.set((self.workers.len() > 1).then(crate::os::thread_id));
         }
         self.by_key.resize(self.by_key.len().max(key as usize + 1), None);
         self.by_key[key as usize] = Some(peer.clone());
         self.clients.push(peer.clone());
         self.ready.mark(key);
-        self.news.any.set(true);
+        self.commons.any.set(true);
         let entry = Entry { list: Rc::clone(&self.ready), key };
-        peer.session.set_server(Some(Membership { entry, news: Rc::clone(&self.news) }));
+        peer.session.set_server(Some(Membership { entry, commons: Rc::clone(&self.commons) }));
     }
 
     #[cold]
@@ -106,6 +115,8 @@ impl<'w> Connections<'w> {
         let Some(peer) = self.by_key.get_mut(key as usize).and_then(Option::take) else { return };
         self.clients.retain(|other| !other.session.is(&peer.session));
         self.ready.remove_key(key);
+        self.commons.starved.remove_key(key);
+        self.budget().set_waiting(self.commons.starved.len());
         let worker = peer.session.worker();
         if !self.clients.iter().any(|other| Rc::ptr_eq(other.session.worker(), worker)) {
             let others = self.workers.iter().filter(|other| !Rc::ptr_eq(other, worker));
@@ -138,7 +149,22 @@ impl<'w> Connections<'w> {
     #[inline]
     fn begin_round(&self) {
         self.workers.iter().for_each(|worker| worker.find_messages());
+        self.grant_room();
         self.round.set(self.ready.len().min(LONGEST_ROUND));
+    }
+
+    /// Gives a turn to the connection that has waited longest for room in the budget, if there is some.
+    /// It is one in each round, since its reply may take all the room there is.
+    #[inline]
+    fn grant_room(&self) {
+        let Commons { starved, budget, .. } = &*self.commons;
+        if self.commons.can_grant()
+            && let Some((key, peer)) = starved.pop().and_then(|key| Some((key, self.get(key)?)))
+        {
+            budget.set_waiting(starved.len());
+            peer.session.borrow().callee.admission = Admission::Granted;
+            self.ready.mark(key);
+        }
     }
 
     /// Sends the connection whose turn it was to the back, or off the list if it has nothing more.
@@ -167,7 +193,10 @@ impl<'w> Connections<'w> {
         let polled = self.ready.len();
         self.sweep();
         match self.only() {
-            Some(only) => only.session.mark_for_server(),
+            Some(only) => {
+                self.grant_room();
+                only.session.mark_for_server();
+            }
             None => self.begin_round(),
         }
         let found = (self.ready.len() > polled).then(|| self.give_turns(&mut take)).flatten();
@@ -237,17 +266,18 @@ impl<'w> Connections<'w> {
         {
             self.ready.withdraw(key);
         }
-        Status::of(self.ready.keys().any(|key| self.has_work(key)), self.any_ready())
+        let has_work = self.commons.can_grant() || self.ready.keys().any(|key| self.has_work(key));
+        Status::of(has_work, self.any_ready())
     }
 
     /// Whether a send that was answered "full" is worth trying again. It says so once.
     pub fn take_news_of_room(&self) -> bool {
-        self.news.room.take()
+        self.commons.room.take()
     }
 
     pub fn can_sleep(&self) -> bool {
         self.workers.iter().for_each(|worker| worker.find_messages());
-        !self.news.any.take() && self.status() == Status::Blocked
+        !self.commons.any.take() && self.status() == Status::Blocked
     }
 
     /// Has a task woken when a turn may find something.

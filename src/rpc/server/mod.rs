@@ -12,9 +12,10 @@ use core::task::Poll;
 
 use self::connections::Connections;
 use super::callee::{Admitted, Payload, Service};
+use super::method::{Manner, saturate};
 use super::responder::OpenCall;
 use super::stats::RpcCounters;
-use super::{AnyMethod, Client, Request, RpcStats};
+use super::{AnyMethod, BytePayload, Client, Method, Request, RpcStats};
 use crate::Deadline;
 use crate::mailbox::ShortRecord;
 use crate::queue::Wakers;
@@ -67,8 +68,39 @@ impl<'w> Server<'w> {
         if self.methods.len() <= id {
             self.methods.resize(id + 1, AnyMethod::UNSERVED);
         }
-        self.methods[id] = AnyMethod { max_len: method.max_len.min(max_len), ..method };
+        self.methods[id] = AnyMethod { max_len: method.max_len.min(saturate(max_len)), ..method };
         self
+    }
+
+    /// Serves `method` so that its requests' bytes land in buffers of the application's. Each is handed
+    /// over twice: in its connection's order for [`Request::accept_head`], and once its bytes have
+    /// landed for [`Request::accept_filled`].
+    ///
+    /// This turns on [`discard_stale_requests`](Self::discard_stale_requests), whose check is made both
+    /// times.
+    pub fn serve_head_first<Q: BytePayload + ?Sized, R: super::Payload + ?Sized>(
+        &mut self,
+        method: Method<Q, R>,
+    ) -> &mut Self {
+        let (method, head_len) =
+            (AnyMethod::from(method), Q::HEAD_LEN.try_into().unwrap_or(u16::MAX));
+        self.serve(AnyMethod { head_len, manner: method.manner | Manner::HEAD_FIRST, ..method })
+            .discard_stale_requests(true)
+    }
+
+    /// The memory that all its connections may use for copies of large payloads. The default is a quarter
+    /// of the locked-memory limit, and at most 2 GiB.
+    ///
+    /// Once that much is on its way, requests that may add to it wait, and their connections take turns
+    /// as room comes. No reply fails for want of it: one that cannot be pinned goes through the ring.
+    pub fn memory_budget(&mut self, bytes: usize) -> &mut Self {
+        self.connections.budget().set_limit(bytes);
+        self
+    }
+
+    /// The bytes that its connections pin, with what they have of the budget.
+    pub fn pinned_bytes(&self) -> usize {
+        self.clients().iter().map(Client::pinned_bytes).sum()
     }
 
     /// Whether to discard, and count as `requests_stale`, a request whose deadline has passed, that has

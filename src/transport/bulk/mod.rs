@@ -10,10 +10,8 @@
 //! # }
 //! ```
 
-mod pull;
 mod transfer;
 
-pub(crate) use pull::{BounceBuffers, Pull};
 pub use transfer::Transfer;
 
 use crate::{Deadline, Failure, PostError, QueuePair, RemoteSpan, Span};

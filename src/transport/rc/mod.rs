@@ -6,6 +6,7 @@ mod setup;
 mod shared;
 
 pub use options::QueueOptions;
+pub(crate) use options::QueueSizes;
 pub(crate) use pair::Qp;
 pub use pair::QueuePair;
 pub(super) use setup::probe_register;

@@ -40,19 +40,19 @@ fn check_options(
         1..=info.max_segments.min(MAX_SEGMENTS),
     )?;
     let largest = match device.path() {
-        DataPath::Direct => largest_blocks(options.max_inline, options.max_segments),
+        DataPath::Direct => largest_blocks(options.sizes().max_inline, options.max_segments),
         DataPath::Verbs => 1,
     };
     let max_depth = info
         .max_queue_depth
         .min(SendRing::MAX_OUTSTANDING_BLOCKS.min(info.max_completions) / largest)
         .saturating_sub(RESERVE);
-    Error::check_range("send_depth", options.send_depth, 1..=max_depth)?;
+    Error::check_range("send_depth", options.sizes().send_depth, 1..=max_depth)?;
     let foreign = |field| Err(Error::Invalid { field, problem: "belongs to another worker" });
     match &options.shared_receive_queue {
         None => Error::check_range(
             "receive_depth",
-            options.receive_depth,
+            options.sizes().receive_depth,
             0..=info.max_queue_depth.min(info.max_completions).min(MAX_RECEIVE_DEPTH),
         )?,
         Some(shared) if !Rc::ptr_eq(shared.worker.state(), worker.state()) => {
@@ -82,9 +82,9 @@ pub(super) fn create(
 ) -> Result<Qp, Error> {
     let dispatcher = &worker.state().dispatcher;
     let largest = check_options(worker, domain, options)?;
-    let send_depth = options.send_depth.max(2);
+    let send_depth = options.sizes().send_depth.max(2);
     let shared = options.shared_receive_queue.as_ref().map(|shared| &shared.slots);
-    let receive_depth = shared.map_or(options.receive_depth, |shared| shared.depth);
+    let receive_depth = shared.map_or(options.sizes().receive_depth, |shared| shared.depth);
 
     let send_entries = send_depth * largest + RESERVE;
     let (send_cq, receive_cq) = match &options.completion_queue {
@@ -106,7 +106,7 @@ pub(super) fn create(
         send_depth,
         receive_depth,
         max_segments: options.max_segments,
-        max_inline: options.max_inline,
+        max_inline: options.sizes().max_inline,
         auto_fence: options.auto_fence,
     };
     let parts = QpObject::create(&dispatcher.doorbells, &request)?;

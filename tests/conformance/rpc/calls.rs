@@ -217,16 +217,22 @@ fn the_smaller_limits_hold_and_bad_options_are_explained() {
     );
     assert!(refusal(&link, RpcOptions::new().eager_limit(1 << 20)).contains("`eager_limit`"));
     assert!(refusal(&link, RpcOptions::new().ring_bytes(1 << 27)).contains("1024 to 67108864"));
-    assert!(refusal(&link, RpcOptions::new().ring_bytes(1 << 16)).contains("the two ends differ"));
 }
 
 #[test]
-fn a_shared_domain_is_refused() {
-    let (device, _) = rig::devices();
-    let (worker, domain) = (device.worker().unwrap(), device.domain().unwrap());
-    let end = (&worker, &ConnectOptions::new().domain(&domain).timeout(LONG), &RpcOptions::new());
-    let error = connect::pair_with::<Connection, Connection>(end, end).unwrap_err();
-    assert!(error.to_string().contains("cannot join a domain"), "{error}");
+fn the_smaller_ring_holds() {
+    let (hosts, link) = (Hosts::new(), ConnectOptions::new().timeout(LONG));
+    let sized = |bytes| RpcOptions::new().ring_bytes(bytes);
+    for ends in [[sized(4096), sized(1 << 20)], [RpcOptions::new(), sized(4096)]] {
+        let (near, far) = hosts.try_connect(&link, ends.each_ref()).unwrap();
+        let (client, mut server) = (Client::new(near), new_server());
+        server.add(far);
+        for len in [1024, 1025].repeat(10) {
+            let request = pattern(len, len);
+            assert!(finish(&mut server, client.call(ECHO, &request, LONG)) == Ok(request));
+        }
+        assert_eq!(server.stats().bytes_pulled, 10 * 1025);
+    }
 }
 
 #[test]

@@ -10,7 +10,7 @@ fn quarantined(stats: bluebell::rpc::RpcStats) -> u64 {
 fn large_payloads_arrive_intact_and_in_order_with_small_ones() {
     let hosts = Hosts::new();
     let (client, mut server) = hosts.pair(&RpcOptions::new());
-    let lens = [4097, 10, 131_071, 131_072, 131_073, 0, (3 << 20) + 5];
+    let lens = [4353, 4352, 10, 131_071, 131_072, 131_073, 0, (3 << 20) + 5];
     let calls = lens.map(|len| client.call(ECHO, &pattern(len, len), LONG));
     for len in lens {
         let (bytes, responder) = next_echo(&mut server);
@@ -20,7 +20,7 @@ fn large_payloads_arrive_intact_and_in_order_with_small_ones() {
     for (len, call) in lens.into_iter().zip(calls) {
         assert!(finish(&mut server, call) == Ok(pattern(len + 1, len)), "reply of {len} bytes");
     }
-    let pulled = lens.iter().filter(|len| **len > 4096).sum::<usize>() as u64;
+    let pulled = lens.iter().filter(|len| **len > 4352).sum::<usize>() as u64;
     assert_eq!((server.stats().bytes_pulled, client.stats().bytes_pulled), (pulled, pulled));
     assert_eq!(quarantined(client.stats()), 0);
     until(|| (server.try_request().is_none() && quarantined(server.stats()) == 0).then_some(()));
@@ -102,18 +102,21 @@ fn a_client_that_does_not_pull_its_replies_gets_no_more_service() {
     server.add(far);
     let large = pattern(0, 1 << 16);
     let [first, kept, calls @ ..] = [(); 10].map(|()| lazy.call(ECHO, &[], LONG));
-    let [(_, overloaded), (_, patient)] = [(); 2].map(|()| next_echo(&mut server));
+    let [(_, hasty), (_, patient)] = [(); 2].map(|()| next_echo(&mut server));
     (0..2).for_each(|_| next_echo(&mut server).1.reply(&large).unwrap());
 
     (0..10).for_each(|_| assert_alive(&other, &mut server));
     assert_eq!((server.stats().requests, quarantined(server.stats())), (14, 2 << 16));
     assert!(patient.has_room(100) && !patient.has_room(large.len()));
-    assert_eq!(overloaded.reply(&large), Err(RpcError::Overloaded));
+    // It is not opened to the peer beyond the quarantine, and goes through the ring.
+    let pinned = server.pinned_bytes();
+    assert_eq!((hasty.reply(&large), server.pinned_bytes()), (Ok(()), pinned));
 
-    assert_eq!(first.unwrap().wait(), Err(RpcError::Overloaded));
+    assert!(finish(&mut server, first) == Ok(large.clone()));
+    assert_eq!(server.stats().bytes_in_pieces, 1 << 16);
     until(|| lazy.poll().ok().filter(|()| patient.has_room(large.len())));
     patient.reply(&large).unwrap();
-    assert!(kept.unwrap().wait() == Ok(large.clone()));
+    assert!(finish(&mut server, kept) == Ok(large.clone()));
     let lens = calls.map(|call| finish(&mut server, call).unwrap().len());
     assert_eq!(lens, [1 << 16, 1 << 16, 0, 0, 0, 0, 0, 0]);
 }

@@ -1,12 +1,14 @@
 //! RPC. Both ends run on one thread, so each test decides the order in which things happen.
 
 mod calls;
+mod detached;
 mod failure;
 mod futures;
 mod large;
 mod receipts;
 mod stale;
 mod streams;
+mod zero_copy;
 
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};

@@ -86,10 +86,14 @@ impl Process {
     /// Pins all of `memory`, given as addresses and lengths, and returns the bytes charged.
     pub(super) fn pin(&mut self, memory: &[(u64, u64)], writable: bool) -> Result<u64, Errno> {
         let memory = || memory.iter().filter(|(_, len)| *len > 0);
-        let mut charge = 0_u64;
+        let (mut charge, mut last) = (0_u64, 0..0);
         for (address, len) in memory() {
             let end = address.checked_add(*len).and_then(|end| end.checked_next_multiple_of(PAGE));
-            charge = charge.saturating_add(end.ok_or(Errno::INVALID)? - address / PAGE * PAGE);
+            let end = end.ok_or(Errno::INVALID)?;
+            // A queue pair's two rings are one buffer, and may meet within a page.
+            let start =
+                if last.contains(address) { last.end.min(end) } else { address / PAGE * PAGE };
+            (charge, last) = (charge.saturating_add(end - start), start..end);
         }
         let locked = self.locked.checked_add(charge).ok_or(Errno::NO_MEMORY)?;
         if self.memlock.is_some_and(|limit| locked > limit) {

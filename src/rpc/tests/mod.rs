@@ -1,5 +1,9 @@
 //! What a peer could send that bluebell itself never would.
 
+mod first_release;
+mod isolation;
+mod pieces;
+
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -51,6 +55,22 @@ impl Forger<'_> {
         let record =
             &until(&worker, || channel.receive(&mut buffer).unwrap().map(|at| buffer[at].to_vec()));
         Header::split_from(record).map(|(header, body)| (header, body.to_vec())).unwrap()
+    }
+
+    fn read(&mut self, remote: RemoteSpan) -> Result<Vec<u8>, Cause> {
+        let link = self.0.link();
+        let buffer = link.domain().pool(1, remote.len()).unwrap().take().unwrap();
+        link.queues().send.post(op::read(buffer, remote).signaled(0)).unwrap();
+        let completion = next_requested(link);
+        let outcome = completion.result().map_err(|failure| failure.cause());
+        outcome.map(|()| completion.into_buffers().next().unwrap().to_vec())
+    }
+
+    /// Writes zeros to the first word of `remote`.
+    fn write(&mut self, remote: RemoteSpan) -> Result<(), Cause> {
+        let (link, word) = (self.0.link(), remote.slice(0, 8).unwrap());
+        link.queues().send.post(op::write(Inline(&[0; 8]), word).signaled(0)).unwrap();
+        next_requested(link).result().map_err(|failure| failure.cause())
     }
 }
 
@@ -219,10 +239,11 @@ fn random_messages_never_panic_or_hang() {
         for _ in 0..30 {
             let mut label = match random.u8(..4) {
                 0 => Label::unpack(BYTES.label()),
-                _ => Label { subject: random.u16(1..3), ..Label::of(random.u8(1..12)) },
+                _ => Label { subject: random.u16(1..3), ..Label::of(random.u8(1..14)) },
             };
-            label.flags = if random.u8(..3) == 0 { 1 << random.u8(..4) } else { 0 };
-            let body = if label.flags == flag::LARGE { offer.bytes() } else { &[] };
+            label.flags = if random.u8(..3) == 0 { 1 << random.u8(..5) } else { 0 };
+            label.flags |= if label.flags == flag::IN_PIECES { flag::LARGE } else { 0 };
+            let body = if label.flags & flag::LARGE != 0 { offer.bytes() } else { &[] };
             let mut record =
                 forger.record(random.u64(1..3) * FIRST_TAG + random.u64(..4), label, body);
             if random.u8(..30) == 0 {
@@ -259,22 +280,11 @@ fn a_large_payload_can_be_read_by_its_peer_alone_and_written_by_none() {
         let (offer, _) = Offer::split_from(&peer.receive().1).unwrap();
         let remote = RemoteSpan::new(offer.address, 8, offer.key);
 
-        let read = |forger: &mut Forger<'_>| {
-            let link = forger.0.link();
-            let buffer = link.domain().pool(1, 8).unwrap().take().unwrap();
-            link.queues().send.post(op::read(buffer, remote).signaled(0)).unwrap();
-            let completion = next_requested(link);
-            let outcome = completion.result().map_err(|failure| failure.cause());
-            outcome.map(|()| completion.into_buffers().next().unwrap().to_vec())
-        };
-        assert_eq!(read(&mut peer), Ok([7; 8].to_vec()));
+        assert_eq!(peer.read(remote), Ok([7; 8].to_vec()));
         if is_write {
-            let link = peer.0.link();
-            link.queues().send.post(op::write(Inline(&[0; 8]), remote).signaled(0)).unwrap();
-            let failure = next_requested(link).result().unwrap_err();
-            assert_eq!(failure.cause(), Cause::RemoteAccess);
+            assert_eq!(peer.write(remote), Err(Cause::RemoteAccess));
         } else {
-            assert_eq!(read(&mut stranger), Err(Cause::RemoteAccess));
+            assert_eq!(stranger.read(remote), Err(Cause::RemoteAccess));
         }
     }
 }

@@ -1,0 +1,123 @@
+//! Calls whose reply lands in the program's own registered memory.
+
+use core::marker::PhantomData;
+use core::pin::Pin;
+use core::task::{Context, Poll};
+
+use super::call::{Hold, hold_source};
+use super::wire::NO_SLOT;
+use super::{BytePayload, Call, RpcError};
+use crate::{Buffer, Instant};
+
+impl<'w, R: BytePayload + ?Sized> Call<'w, R> {
+    /// Has the reply's bytes READ straight into `buffer`, which is cut to their length.
+    ///
+    /// If the call fails, or the buffer is too short, that goes back to its pool once the device has let
+    /// go of it. The bytes are copied if the buffer is not in the connection's
+    /// [domain](super::Client::domain), or if their transfer has begun already.
+    pub fn read_into(self, buffer: Buffer) -> Reading<'w, R> {
+        self.head_first().read_into(buffer)
+    }
+
+    /// Leaves the reply's bytes at the server until the program has seen their length and the head, and
+    /// has named a buffer for them. The call's deadline still runs.
+    pub fn head_first(self) -> HeadFirst<'w, R> {
+        let hold = self.into_hold();
+        hold.session.borrow().caller.take_head_first(hold.index, R::HEAD_LEN);
+        HeadFirst { hold, reply: PhantomData }
+    }
+}
+
+/// A call whose reply is seen before its bytes are fetched. Dropping it cancels the call.
+#[must_use = "dropping a call cancels it"]
+pub struct HeadFirst<'w, R: ?Sized> {
+    hold: Hold<'w>,
+    reply: PhantomData<fn(&R)>,
+}
+
+impl<'w, R: BytePayload + ?Sized> HeadFirst<'w, R> {
+    /// Polls the connection, and gives the reply's head and the length of its bytes, or why the call
+    /// failed, once either is known. It can be asked again.
+    pub fn try_head(&self) -> Option<Result<(R::Head, usize), RpcError>> {
+        let Hold { session, index } = &self.hold;
+        session.tick();
+        session.poll_call(*index);
+        let head = session
+            .borrow()
+            .caller
+            .head_of(*index, R::HEAD_LEN)?
+            .map(|(head, len)| Some((R::head(head)?, len)));
+        Some(head.and_then(|head| head.ok_or(RpcError::WrongType)))
+    }
+
+    /// Waits for that, which comes by the call's deadline.
+    pub fn wait_head(&self) -> Result<(R::Head, usize), RpcError> {
+        self.hold.session.wait(Instant::MAX, || self.try_head()).unwrap_or(Err(RpcError::TimedOut))
+    }
+
+    /// Waits for that in a task.
+    pub async fn head(&self) -> Result<(R::Head, usize), RpcError> {
+        core::future::poll_fn(|context| self.hold.or_wake(self.try_head(), context)).await
+    }
+
+    /// Has [`Client::next_finished`](super::Client::next_finished) give `token` when the head comes, and
+    /// again when the bytes have.
+    pub fn set_token(&mut self, token: u64) {
+        self.hold.set_token(token);
+    }
+
+    /// As [`Call::read_into`].
+    pub fn read_into(self, buffer: Buffer) -> Reading<'w, R> {
+        let Self { hold, .. } = self;
+        hold.session.with_quietly(|session| session.read_reply_into(hold.index, buffer));
+        Reading { hold, reply: PhantomData }
+    }
+}
+
+/// A call whose reply lands in a [`Buffer`]. It is also a [`Future`], and dropping it cancels the call.
+#[must_use = "dropping a call cancels it"]
+pub struct Reading<'w, R: ?Sized> {
+    hold: Hold<'w>,
+    reply: PhantomData<fn(&R)>,
+}
+
+impl<R: BytePayload + ?Sized> Reading<'_, R> {
+    /// Polls the connection, and gives the outcome if there is one. Asking again after that gives
+    /// [`RpcError::Ended`].
+    pub fn try_take(&mut self) -> Option<Result<R::Filled, RpcError>> {
+        let Hold { session, index } = &self.hold;
+        session.tick();
+        if !session.poll_call(*index) {
+            return None;
+        }
+        let outcome = session.with_quietly(|session| {
+            let join = |head: &[u8], buffer| Some(R::join(R::head(head)?, buffer));
+            session.caller.take_filled(&mut session.wire, *index, R::HEAD_LEN, join)
+        })?;
+        self.hold.index = NO_SLOT;
+        Some(outcome)
+    }
+
+    /// Waits until the call ends, which is by its deadline.
+    pub fn wait(mut self) -> Result<R::Filled, RpcError> {
+        let outcome = self.hold.session.clone().wait(Instant::MAX, || self.try_take());
+        outcome.unwrap_or(Err(RpcError::TimedOut))
+    }
+
+    /// Has [`Client::next_finished`](super::Client::next_finished) give `token` when the call ends.
+    pub fn set_token(&mut self, token: u64) {
+        self.hold.set_token(token);
+    }
+}
+
+impl<R: BytePayload + ?Sized> Future for Reading<'_, R> {
+    type Output = Result<R::Filled, RpcError>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let outcome = self.try_take();
+        self.hold.or_wake(outcome, context)
+    }
+}
+
+hold_source!(HeadFirst);
+hold_source!(Reading);

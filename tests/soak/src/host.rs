@@ -17,11 +17,13 @@ use bluebell::{QueueOptions, Worker};
 use fastrand::Rng;
 
 use crate::ledger::{Kind, Ledger, SLOTS, Side};
-use crate::roles::{self, Exchange, Hub, Role, Seat};
+use crate::roles::{self, Depot, Exchange, Hub, Role, Seat};
 use crate::world::{HOSTS, World};
 
 const STEPS: usize = 2;
 const NAP: Duration = Duration::from_micros(100);
+/// Long enough for a server to write off what a client holds, and well short of a keepalive.
+const FREEZE: Duration = Duration::from_millis(300);
 
 /// An offer on its way to the responder.
 pub struct Invitation {
@@ -71,9 +73,13 @@ impl<'w> Boot<'w> {
     /// Gives true at the end of the run, and false if the host was killed.
     fn run(self, inbox: &Receiver<Invitation>, random: &mut Rng) -> bool {
         let hub = Rc::new(RefCell::new(Hub::new(self.worker)));
+        let Some(depot) = Depot::new(self.worker).map(|it| Rc::new(RefCell::new(it))) else {
+            assert_ne!(self.world.hosts[self.host].life(), self.life, "a host has no memory");
+            return false;
+        };
         let kinds = [Kind::Typed, Kind::Records, Kind::FannedIn, Kind::Rpc];
         let kinds = Arrival::ALL.iter().flat_map(|&mode| kinds.map(|kind| kind(mode)));
-        let kinds = kinds.chain([Kind::Snapshot]);
+        let kinds = kinds.chain([Kind::Snapshot, Kind::Blocks]);
         let peers = (0..HOSTS).filter(|peer| *peer != self.host);
         let mut wanted: Vec<_> =
             peers.flat_map(|it| kinds.clone().map(move |kind| (kind, it))).collect();
@@ -83,16 +89,21 @@ impl<'w> Boot<'w> {
             for (kind, peer) in wanted.drain(..).filter(|_| !is_stopping) {
                 let ledger = Ledger::new(kind, random.u64(..) >> 1, [self.host, peer]);
                 let side = Side::new(self.world, ledger, 0, self.life);
-                ends.push(self.open(side, Way::Invite(peer), &hub));
+                ends.push(self.open(side, Way::Invite(peer), &hub, &depot));
             }
             for invitation in inbox.try_iter() {
                 let side = Side::new(self.world, invitation.ledger.clone(), 1, self.life);
-                ends.push(self.open(side, Way::Accept(invitation), &hub));
+                ends.push(self.open(side, Way::Accept(invitation), &hub, &depot));
             }
             if is_stopping && ends.is_empty() {
                 return true;
             }
+            if self.world.hosts[self.host].is_to_freeze.swap(false, Relaxed) {
+                self.world.totals.freezes.fetch_add(1, Relaxed);
+                thread::sleep(FREEZE);
+            }
             hub.borrow_mut().gather();
+            depot.borrow_mut().serve(self.world);
             let mut is_busy = false;
             ends.retain_mut(|End { poll, side, peer }| {
                 side.is_busy = false;
@@ -110,7 +121,20 @@ impl<'w> Boot<'w> {
         false
     }
 
-    fn open(self, side: Side<'w>, way: Way, hub: &Rc<RefCell<Hub<'w>>>) -> End<'w> {
+    fn open(
+        self,
+        side: Side<'w>,
+        way: Way,
+        hub: &Rc<RefCell<Hub<'w>>>,
+        depot: &Rc<RefCell<Depot<'w>>>,
+    ) -> End<'w> {
+        // A dead peer is then found within milliseconds of the next message or keepalive.
+        let route = RouteOptions::new().ack_timeout(Duration::from_millis(2));
+        let mut link = ConnectOptions::new().queue(QueueOptions::new().route(route));
+        if side.ledger.kind == Kind::Blocks && !side.is_initiator() {
+            link = link.domain(&depot.borrow().domain);
+        }
+        let way = (way, link.timeout(Duration::from_secs(60)));
         let mailbox = |arrival| {
             let options = MailboxOptions::new().arrival(arrival).fallback(Arrival::Checksummed);
             options.slots(SLOTS).ring_bytes(64 * SLOTS).max_record(roles::LONGEST_RECORD)
@@ -131,6 +155,15 @@ impl<'w> Boot<'w> {
             (Kind::Records(mode), _) => self.connect(side, way, &mailbox(mode), roles::Bytes::new),
             (Kind::Rpc(mode), true) => self.connect(side, way, &rpc(mode), roles::Caller::new),
             (Kind::Rpc(mode), false) => self.connect(side, way, &rpc(mode), roles::Answerer::new),
+            (Kind::Blocks, true) => {
+                self.connect(side, way, &rpc(Arrival::Immediate), roles::Customer::new)
+            }
+            (Kind::Blocks, false) => {
+                let depot = depot.clone();
+                self.connect(side, way, &rpc(Arrival::Immediate), move |it| {
+                    roles::Account::new(&depot, it)
+                })
+            }
             (Kind::Snapshot, true) => {
                 self.connect(side, way, &SubscriberOptions::new(), roles::Reader::new)
             }
@@ -146,14 +179,10 @@ impl<'w> Boot<'w> {
     fn connect<E: Endpoint<'w> + 'w, R: Role<'w> + 'w>(
         self,
         side: Side<'w>,
-        way: Way,
+        (way, link): (Way, ConnectOptions<'w>),
         options: &E::Options,
         cast: impl FnOnce(E) -> R + 'w,
     ) -> End<'w> {
-        // A dead peer is then found within milliseconds of the next message or keepalive.
-        let route = RouteOptions::new().ack_timeout(Duration::from_millis(2));
-        let link = ConnectOptions::new().queue(QueueOptions::new().route(route));
-        let link = link.timeout(Duration::from_secs(60));
         let peer = if let Way::Invite(peer) = way { Some(peer) } else { None };
         let stage = match way {
             Way::Invite(peer) => Offer::new(self.worker, &link, options).map(|offer| {

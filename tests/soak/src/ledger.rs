@@ -25,6 +25,8 @@ pub enum Kind {
     FannedIn(Arrival),
     Rpc(Arrival),
     Snapshot,
+    /// RPC with large payloads, to a server that the responder's host shares among its peers.
+    Blocks,
 }
 
 /// The initiator's part of each pair is first.

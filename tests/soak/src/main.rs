@@ -2,7 +2,7 @@
 //!
 //! Every [`host`] keeps connections of every kind to every other. Each connection has a [`ledger`]
 //! that both ends can see, and each end plays one of the [`roles`]. The main thread changes the
-//! chaos, kills hosts and watches the [`memory`]. Any fault is a panic, which ends the process.
+//! chaos, kills and freezes hosts, and watches the [`memory`]. Any fault is a panic, which ends the process.
 
 mod host;
 mod ledger;
@@ -122,6 +122,7 @@ fn supervise(world: &World, args: &Args) -> Watch {
         if messages > last_kill + kill_interval {
             last_kill = messages;
             world.hosts[random.usize(STEADY_HOSTS..HOSTS)].kill();
+            world.hosts[random.usize(..HOSTS)].is_to_freeze.store(true, Relaxed);
             world.totals.kills.fetch_add(1, Relaxed);
         }
         if args.plant == Some(Fault::Leak) {

@@ -37,6 +37,8 @@ pub struct Host {
     pub card: Card,
     /// Stands in for the side channel of the handshake.
     pub door: Sender<Invitation>,
+    /// Asks its thread to stop for a while. Its card goes on.
+    pub is_to_freeze: AtomicBool,
     /// Goes up before and after each kill, so it is odd while the host is down.
     life: AtomicU64,
 }
@@ -60,7 +62,7 @@ impl World {
         let host = |&placement| {
             let card = sim.add_card(&CardOptions::new().placement(placement)).unwrap();
             let (door, inbox) = mpsc::channel();
-            (Host { card, door, life: AtomicU64::new(0) }, inbox)
+            (Host { card, door, is_to_freeze: false.into(), life: AtomicU64::new(0) }, inbox)
         };
         let (hosts, inboxes) = PLACEMENTS.iter().map(host).unzip();
         let mut noise = vec![0; 1 << 17];
@@ -79,6 +81,11 @@ pub struct Totals {
     /// Those of the mailbox messages that came through a fan-in.
     pub fanned_in: AtomicU64,
     pub calls_cancelled: AtomicU64,
+    pub zero_copy_calls: AtomicU64,
+    pub budgeted_calls: AtomicU64,
+    pub budget_stalls: AtomicU64,
+    pub bytes_in_pieces: AtomicU64,
+    pub freezes: AtomicU64,
     pub snapshots: AtomicU64,
     pub partial_messages: AtomicU64,
     pub mixed_snapshots: AtomicU64,
@@ -111,12 +118,17 @@ impl fmt::Display for Totals {
             ("  stream items", &self.stream_items),
             ("messages that came through a fan-in", &self.fanned_in),
             ("calls cancelled", &self.calls_cancelled),
+            ("zero-copy calls checked", &self.zero_copy_calls),
+            ("large replies checked under a budget", &self.budgeted_calls),
+            ("waits for room in a budget", &self.budget_stalls),
+            ("bytes that went in pieces", &self.bytes_in_pieces),
             ("snapshots checked", &self.snapshots),
             ("polls that met a partly placed message", &self.partial_messages),
             ("READs that met an update", &self.mixed_snapshots),
             ("connections", &self.connections),
             ("closes", &self.closes),
             ("aborts", &self.aborts),
+            ("hosts frozen", &self.freezes),
             ("hosts killed", &self.kills),
             ("unacknowledged messages cut off by those aborts and kills", &self.unacknowledged),
         ]

@@ -1,11 +1,13 @@
 //! What the ends of each kind of connection send, and how they check what they receive.
 
+mod blocks;
 mod fan_in;
 mod mailbox;
 mod rpc;
 mod snapshot;
 mod stream;
 
+pub use blocks::{Account, Customer, Depot};
 pub use fan_in::{Hub, Seat};
 pub use mailbox::{Bytes, Exchange, Typed};
 pub use rpc::{Answerer, CALLS, Caller};

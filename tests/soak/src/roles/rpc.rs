@@ -24,7 +24,7 @@ fn is_cancelled(mut request: fastrand::Rng) -> bool {
 }
 
 /// Follows the plan, and says whether the connection goes on.
-fn follow(plan: Plan, client: &Client<'_>, side: &Side<'_>) -> bool {
+pub(super) fn follow(plan: Plan, client: &Client<'_>, side: &Side<'_>) -> bool {
     let status = match plan {
         Plan::GoOn => client.poll().map(|()| true),
         Plan::Close => client.poll_close().map(|is_closed| !is_closed),
@@ -36,7 +36,7 @@ fn follow(plan: Plan, client: &Client<'_>, side: &Side<'_>) -> bool {
     status.map_err(|error| excuse(side, error)).unwrap_or(false)
 }
 
-fn excuse(side: &Side<'_>, error: RpcError) {
+pub(super) fn excuse(side: &Side<'_>, error: RpcError) {
     match error {
         RpcError::Disconnected(Disconnected::Closed) => {}
         RpcError::Disconnected(end) => side.excuse(end),

@@ -1,10 +1,11 @@
 //! What a benchmark is given: a device, and a way to have its loop checked, guarded or measured.
 
+use std::fs;
 use std::hint::black_box;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bluebell::connect::{ConnectOptions, Endpoint, Offer, Request};
 use bluebell::{DataPath, Device, Instant, Worker};
 
@@ -43,6 +44,13 @@ impl FromStr for Mode {
 /// The defaults, with keepalives too far apart to end a connection that callgrind has slowed.
 pub fn connect_options<'w>() -> ConnectOptions<'w> {
     ConnectOptions::new().keepalive(Some(PATIENCE))
+}
+
+pub fn resident_bytes() -> Result<u64> {
+    let status = fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
+    let kibibytes = line.and_then(|line| line.split_whitespace().next()).context("no RssAnon")?;
+    Ok(kibibytes.parse::<u64>()? * 1024)
 }
 
 #[derive(Debug)]
@@ -99,7 +107,7 @@ impl Harness {
                 if end.is_none() {
                     *end = connecting.poll()?;
                 }
-                self.stand_in.execute();
+                self.stand_in.execute_newest();
             }
             if let [Some(first), Some(second)] = ends {
                 return Ok((first, second));

@@ -1,8 +1,6 @@
 //! Sending plus receiving one message, and one receiver with many senders.
 
-use std::fs;
-
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use bluebell::QueueOptions;
 use bluebell::mailbox::{Arrival, FanIn, Mailbox, MailboxOptions};
 
@@ -41,7 +39,7 @@ pub fn fan_in(harness: &mut Harness, peers: usize) -> Result<()> {
     const COMPLETIONS_PER_PEER: usize = 256;
 
     let (near, far) = (harness.worker()?, harness.worker()?);
-    let resident_before = resident_bytes()?;
+    let resident_before = harness::resident_bytes()?;
     let [near_queue, far_queue] =
         [&near, &far].map(|worker| worker.completion_queue(peers * COMPLETIONS_PER_PEER));
     let (near_queue, far_queue) = (near_queue?, far_queue?);
@@ -58,7 +56,7 @@ pub fn fan_in(harness: &mut Harness, peers: usize) -> Result<()> {
     }
     // Both ends of each connection are in this process, and alike. With one, the heap's own growth
     // would be most of the figure.
-    let grown = resident_bytes()? - resident_before;
+    let grown = harness::resident_bytes()? - resident_before;
     harness.bytes_per_peer = (peers > 1).then_some(grown / (2 * peers as u64));
 
     let (stand_in, mut next) = (harness.stand_in, Message::numbered(0));
@@ -88,11 +86,4 @@ pub fn fan_in(harness: &mut Harness, peers: usize) -> Result<()> {
         }
         last
     })
-}
-
-fn resident_bytes() -> Result<u64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:"));
-    let kibibytes = line.and_then(|line| line.split_whitespace().next()).context("no RssAnon")?;
-    Ok(kibibytes.parse::<u64>()? * 1024)
 }

@@ -11,6 +11,7 @@ mod message;
 mod queues;
 mod rpc;
 mod stand_in;
+mod zero_copy;
 
 use anyhow::{Context, Result, bail};
 use bluebell::DataPath;
@@ -67,6 +68,12 @@ fn cases() -> Vec<Case> {
     add("idle-1000-message", direct, 16_000, |h| idle::message(h, 1000));
     add("idle-10-call", direct, 16_000, |h| idle::call(h, 10));
     add("idle-1000-call", direct, 16_000, |h| idle::call(h, 1000));
+    add("clients-10", direct, 16_000, |h| idle::call_in_crowd(h, 10));
+    add("clients-10000", direct, 16_000, |h| idle::call_in_crowd(h, 10_000));
+
+    add("zero-copy-64KiB", direct, 400, |h| zero_copy::read(h, 64 << 10));
+    add("zero-copy-1MiB", direct, 16, |h| zero_copy::read(h, 1 << 20));
+    add("zero-copy-64MiB", direct, 1, |h| zero_copy::read(h, 64 << 20));
 
     add("bulk-4KiB", direct, 1000, |h| bulk::write(h, 4 << 10));
     add("bulk-64KiB", direct, 400, |h| bulk::write(h, 64 << 10));

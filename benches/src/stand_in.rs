@@ -132,6 +132,12 @@ impl StandIn {
         self.execute_loop(&mut |number| (self.carry_connection)(number as u32), number.into());
     }
 
+    /// Carries out the posted work of the newest queue pair and its peer.
+    pub fn execute_newest(&self) {
+        // SAFETY: the stand-in's records are static, and change only in a call from this thread.
+        self.execute_connection(unsafe { (*(self.newest_qp)()).number });
+    }
+
     /// Nanoseconds per operation.
     pub fn measure(&self, mut body: Loop<'_>, operations: u64) -> f64 {
         (self.measure)(trampoline, &mut body, operations)

@@ -21,7 +21,7 @@
 
 #define REAL(function) ((__typeof__(&function))dlsym(RTLD_NEXT, #function))
 
-enum { MAX_FDS = 1024, MAX_HANDLES = 1 << 16, MAX_PAGES = 256, FIRST_QP_NUMBER = 0x1234 };
+enum { MAX_FDS = 1024, MAX_HANDLES = 1 << 18, MAX_PAGES = 256, FIRST_QP_NUMBER = 0x1234 };
 // A key is a handle and a tag. The tags differ, so that one key cannot pass for the other.
 enum { LOCAL_KEY_TAG = 0x5a, REMOTE_KEY_TAG = 0xa5 };
 enum { PAGE_BYTES = 4096, REGISTERS_OFFSET = 0x800, HALVES_PER_PAGE = 4 };
@@ -365,6 +365,12 @@ int munmap(void *address, size_t length) {
     if (register_pages[i] == address)
       register_pages[i] = register_pages[--register_page_count];
   return REAL(munmap)(address, length);
+}
+
+// Nothing here forks, and a kernel from 5.12 on needs no ranges hidden. Each would take a mapping of its
+// own, and ten thousand connections more than a process may have.
+int madvise(void *address, size_t length, int advice) {
+  return advice == MADV_DONTFORK || advice == MADV_DOFORK ? 0 : REAL(madvise)(address, length, advice);
 }
 
 static const char *redirect(const char *path) {

@@ -10,12 +10,14 @@ use super::{Row, plot};
 use crate::workspace::{output, root};
 
 /// The page's tables: the name in its markers, and how the shapes that it holds begin.
-const SECTIONS: [(&str, &[&str]); 6] = [
+const SECTIONS: [(&str, &[&str]); 8] = [
     ("queues", &["inline", "signaled", "batch", "receive"]),
     ("mailboxes", &["mailbox"]),
     ("rpc", &["rpc"]),
     ("peers", &["peers"]),
     ("idle", &["idle"]),
+    ("clients", &["clients"]),
+    ("zero-copy", &["zero-copy"]),
     ("sizes", &["bulk"]),
 ];
 

@@ -207,7 +207,6 @@ static void unmodelled(void) {
   struct ibv_xrcd_init_attr xrc = {
       .comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, .fd = -1, .oflags = O_CREAT};
   UNSUPPORTED(ibv_open_xrcd(end.context, &xrc));
-  UNSUPPORTED(ibv_alloc_mw(end.pd, IBV_MW_TYPE_2));
   UNSUPPORTED(ibv_reg_mr(end.pd, end.memory, 8, IBV_ACCESS_ON_DEMAND));
   UNSUPPORTED(ibv_reg_dmabuf_mr(end.pd, 0, 8, 0, 0, 0));
   UNSUPPORTED(mlx5dv_devx_umem_reg(end.context, end.memory, 4096, 0));

@@ -53,7 +53,7 @@ commands! {
     ReregisterMr = 11, 48, 8;
     DeregisterMr = 13, 4, 0;
     AllocMw = 14, 16, 8;
-    DeallocMw = 16, 8, 0;
+    DeallocMw = 16, 4, 0;
     CreateChannel = 17, 8, 4;
     CreateCq = 18, 32, 8;
     ResizeCq = 19, 16, 8;

@@ -102,4 +102,6 @@ pub use types::{
     LinkLayer, Mtu, Placement, PortInfo, PortState, PostError, Rejected,
 };
 pub use work::{Completion, Inline, QueueLimits, QueueStats, Received, Source, Target, Ticket, op};
-pub use worker::{Any, Deadline, Event, Waitable, Worker};
+pub use worker::{
+    Any, Bundle, Bundled, Deadline, Event, Parcel, Portable, Waitable, Worker, WorkerStats,
+};

@@ -1,32 +1,70 @@
 //! The checks that `layout!` runs at compile time.
 
-use crate::Layout;
+use crate::field::{Field, is_same};
 use crate::mailbox::Framing;
-use crate::shape::{Field, Shape};
+use crate::shape::{Kind, Shape};
+use crate::{Description, Layout};
 
-/// Fails the build, saying what to change, unless `T` is a sound layout.
-pub const fn check<T: Layout>() {
-    let Shape::Struct { name, fields } = *T::SHAPE else { return };
-    let complaint = Complaint::EMPTY.text("layout `").text(name).text("`: ");
-    let size = check_fields(fields, complaint);
+/// A kind's length and its tag share half of a record's header.
+const LONGEST_KIND: usize = u16::MAX as usize;
 
-    // Judged by the wire's alignments as well as the target's, so that every target agrees.
-    let align = if align_of::<T>() > T::SHAPE.align() { align_of::<T>() } else { T::SHAPE.align() };
+/// Gives the type itself, once a declaration's [`check`] has passed.
+///
+/// A declaration names its fields' types through this. If the check fails they are then errors already,
+/// which keeps the compiler from reporting the same mistake again for each derive.
+pub trait Checked<const HAS_PASSED: bool> {
+    /// `Self`.
+    type Type;
+}
+
+impl<T, const HAS_PASSED: bool> Checked<HAS_PASSED> for T {
+    type Type = T;
+}
+
+/// Fails the build, saying what to change, unless a declaration is sound.
+pub const fn check(declared: &Description) -> bool {
+    match *declared.shape {
+        Shape::Struct { name, fields } => {
+            let complaint = Complaint::about(name);
+            let size = check_fields(fields, &complaint);
+            check_end(size, declared.shape.align(), &complaint);
+            check_versions(fields, &complaint);
+            check_slot(declared, complaint);
+        }
+        Shape::Named { name, values, .. } => check_values(values, name),
+        Shape::Set { name, kinds } => check_kinds(kinds, name),
+        Shape::Scalar { .. } | Shape::Array { .. } => {}
+    }
+    true
+}
+
+/// Fails the build if an attribute such as `repr(align)` has padded `T`.
+pub const fn check_size<T: Layout>() {
+    if let Shape::Struct { name, .. } | Shape::Named { name, .. } = *T::SHAPE {
+        check_end(T::SHAPE.size(), align_of::<T>(), &Complaint::about(name));
+    }
+}
+
+const fn check_end(size: usize, align: usize, complaint: &Complaint) {
     if !size.is_multiple_of(align) {
         let gap = size.next_multiple_of(align) - size;
         complaint.number(gap).text(" bytes of padding at the end; add").filler(gap).fail();
     }
-    if T::LINE != 64 && T::LINE != 128 {
-        complaint.text("`line` is ").number(T::LINE).text("; make it 64 or 128").fail();
+}
+
+const fn check_slot(declared: &Description, complaint: Complaint) {
+    let (size, line) = (declared.size(), declared.line);
+    if line != 64 && line != 128 {
+        complaint.text("`line` is ").number(line).text("; make it 64 or 128").fail();
     }
-    let Some(slot) = T::SLOT else { return };
-    if !slot.is_multiple_of(T::LINE) {
+    let Some(slot) = declared.slot else { return };
+    if !slot.is_multiple_of(line) {
         let complaint =
             complaint.text("slots would share a cache line; make `slot` a multiple of ");
-        complaint.number(T::LINE).fail();
+        complaint.number(line).fail();
     }
-    let stamped = Framing::Stamped.footprint(size, T::LINE);
-    let checksummed = Framing::Checksummed.footprint(size, T::LINE);
+    let stamped = Framing::Stamped.footprint(size, line);
+    let checksummed = Framing::Checksummed.footprint(size, line);
     let needed = if stamped > checksummed { stamped } else { checksummed };
     if needed > slot {
         let complaint =
@@ -40,8 +78,8 @@ pub const fn check<T: Layout>() {
     }
 }
 
-/// Returns where the last field ends.
-const fn check_fields(mut fields: &[Field], complaint: Complaint) -> usize {
+/// Returns where the last field ends. Padding is judged by the wire's alignments, so that every target agrees.
+const fn check_fields(mut fields: &[Field], complaint: &Complaint) -> usize {
     let mut end: usize = 0;
     while let [field, rest @ ..] = fields {
         let aligned = end.next_multiple_of(field.shape.align());
@@ -64,6 +102,81 @@ const fn check_fields(mut fields: &[Field], complaint: Complaint) -> usize {
     end
 }
 
+const fn check_versions(all: &[Field], complaint: &Complaint) {
+    let (mut fields, mut newest) = (all, 1);
+    while let [field, rest @ ..] = fields {
+        if field.is_added && field.since < 2 {
+            let complaint = complaint.name(field.name).text(" is added in version ");
+            complaint
+                .number(field.since as usize)
+                .text("; versions after the first count from 2")
+                .fail();
+        }
+        if field.reserve.is_none() && field.since < newest {
+            let complaint =
+                complaint.name(field.name).text(" follows a field that was added in version ");
+            let complaint =
+                complaint.number(newest as usize).text(", and would move; add fields at the end, ");
+            complaint.text("or in reserved space by `within = NAME`").fail();
+        } else if field.reserve.is_none() {
+            newest = field.since;
+        }
+        if !is_same(field.name, field.identity) {
+            let mut others = all;
+            while let [other, rest @ ..] = others {
+                if is_same(other.identity, field.identity) && !is_same(other.name, field.name) {
+                    let complaint = complaint.name(field.name).text(" and ").name(other.name);
+                    complaint.text(" are both known to peers as ").name(field.identity).fail();
+                }
+                others = rest;
+            }
+        }
+        fields = rest;
+    }
+}
+
+const fn check_values(mut values: &[(&str, i128)], owner: &str) {
+    while let [(name, value), rest @ ..] = values {
+        let mut others = rest;
+        while let [(other, same), rest @ ..] = others {
+            if *value == *same {
+                Complaint::about(owner)
+                    .name(name)
+                    .text(" and ")
+                    .name(other)
+                    .text(" have the same value")
+                    .fail();
+            }
+            others = rest;
+        }
+        values = rest;
+    }
+}
+
+const fn check_kinds(mut kinds: &[Kind], set: &str) {
+    if kinds.is_empty() || kinds.len() > crate::message::MAX_KINDS {
+        let complaint = Complaint::about(set).text("a set has from 1 to ");
+        complaint.number(crate::message::MAX_KINDS).text(" kinds").fail();
+    }
+    while let [kind, rest @ ..] = kinds {
+        if kind.layout.size() > LONGEST_KIND {
+            let complaint =
+                Complaint::about(set).name(kind.name).text(" has ").number(kind.layout.size());
+            complaint.text(" bytes, and a kind can have at most ").number(LONGEST_KIND).fail();
+        }
+        let mut others = rest;
+        while let [other, rest @ ..] = others {
+            if other.tag == kind.tag {
+                let complaint =
+                    Complaint::about(set).name(kind.name).text(" and ").name(other.name);
+                complaint.text(" both have tag ").number(kind.tag as usize).fail();
+            }
+            others = rest;
+        }
+        kinds = rest;
+    }
+}
+
 /// A message built at compile time, where `panic!` cannot format numbers.
 #[derive(Clone, Copy)]
 struct Complaint {
@@ -72,7 +185,13 @@ struct Complaint {
 }
 
 impl Complaint {
-    const EMPTY: Self = Self { bytes: [0; 400], len: 0 };
+    const fn about(layout: &str) -> Self {
+        Self { bytes: [0; 400], len: 0 }.text("layout ").name(layout).text(": ")
+    }
+
+    const fn name(self, name: &str) -> Self {
+        self.text("`").text(name).text("`")
+    }
 
     const fn byte(mut self, byte: u8) -> Self {
         if self.len < self.bytes.len() {

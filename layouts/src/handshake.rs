@@ -24,6 +24,11 @@ pub const MAX_TEXT: usize = 256;
 pub const MAX_MESSAGE: usize =
     size_of::<Header>() + size_of::<Introduction>() + MAX_TERMS + MAX_TEXT + TAG_LEN;
 
+/// A catalog is filled up with line feeds to a multiple of this.
+pub const CATALOG_UNIT: usize = 8;
+/// The most bytes in a catalog.
+pub const MAX_CATALOG: usize = u16::MAX as usize * CATALOG_UNIT;
+
 /// The values of [`Header::message`].
 pub mod message {
     /// From a TCP listener: a nonce, which makes a recorded hello useless.
@@ -58,6 +63,8 @@ pub mod capability {
     pub const SIZES: u32 = 1;
     /// RPC has heads that travel with their offers, and payloads that travel in pieces.
     pub const TRANSFERS: u32 = 2;
+    /// Each end writes a catalog of its layouts behind the peer's control page, before its ready record.
+    pub const CATALOGS: u32 = 4;
 }
 
 /// The layouts in this module.
@@ -136,7 +143,7 @@ layout! {
         pub terms_len: u16,
         /// The length of the greeting, or of the reason for a refusal.
         pub text_len: u16,
-        /// The sender's [capabilities](Self::capabilities), then two bytes of zero.
+        /// The sender's [capabilities](Self::capabilities), then the [length of its catalog](Self::catalog_len).
         pub reserved: [u8; 6],
     }
 
@@ -153,7 +160,7 @@ layout! {
         pub body_len: u16,
         /// The protocol's keys, or the reason for a refusal.
         pub body: [u8; MAX_TEXT],
-        /// Covers the welcome's tag, the sender's role and the fields above.
+        /// Covers the welcome's tag, the sender's role, the fields above and the sender's catalog.
         pub tag: [u8; TAG_LEN],
     }
 
@@ -192,6 +199,19 @@ impl Introduction {
     #[must_use]
     pub fn offering(mut self, capabilities: u32) -> Self {
         self.reserved[..4].copy_from_slice(&capabilities.to_le_bytes());
+        self
+    }
+
+    /// The bytes of the sender's catalog, which count only if both ends have [`capability::CATALOGS`].
+    pub fn catalog_len(&self) -> usize {
+        let [.., low, high] = self.reserved;
+        usize::from(u16::from_le_bytes([low, high])) * CATALOG_UNIT
+    }
+
+    /// The same introduction, for a catalog of whole units that is at most [`MAX_CATALOG`] bytes long.
+    #[must_use]
+    pub fn with_catalog_len(mut self, len: usize) -> Self {
+        self.reserved[4..].copy_from_slice(&((len / CATALOG_UNIT) as u16).to_le_bytes());
         self
     }
 }

@@ -14,13 +14,20 @@ extern crate self as bluebell_layouts;
 #[cfg(target_endian = "big")]
 compile_error!("layouts are little-endian on the wire, and big-endian CPUs are not supported");
 
+mod agreement;
 mod check;
 mod declare;
 mod description;
+mod entry;
+mod field;
+mod flag;
 #[doc(hidden)]
 pub mod handshake;
+mod layout;
+mod leaf;
 #[doc(hidden)]
 pub mod mailbox;
+mod message;
 mod record;
 #[doc(hidden)]
 pub mod rpc;
@@ -30,12 +37,16 @@ mod signature;
 pub mod snapshot;
 #[doc(hidden)]
 pub mod span;
+mod text;
 
-pub use declare::Layout;
 pub use description::{ByteMap, Description};
-pub use record::{Mismatch, Record};
+pub use flag::Flag;
+pub use layout::Layout;
+pub use message::Message;
+pub use record::{Breaking, Mismatch, Record};
 #[doc(hidden)]
 pub use signature::Signature;
+pub use text::{Text, TextError};
 
 /// Every format that bluebell puts on the wire. `layouts/wire.txt` pins it.
 #[doc(hidden)]
@@ -48,10 +59,14 @@ pub const WIRE: Record<'static> = Record::of_groups(&[
     &[span::RemoteSpan::DESCRIPTION],
 ]);
 
-/// What the expansion of [`layout!`] needs.
+/// What the expansion of [`layout!`] needs, and bluebell itself.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::check::check;
-    pub use crate::shape::{Field, Shape};
+    pub use crate::agreement::Difference;
+    pub use crate::check::{Checked, check, check_size};
+    pub use crate::entry::{Entries, Entry};
+    pub use crate::field::{Field, place};
+    pub use crate::message::{MAX_KINDS, Reader, Writer};
+    pub use crate::shape::{Kind, Shape};
     pub use zerocopy;
 }

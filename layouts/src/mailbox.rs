@@ -51,7 +51,7 @@ layout! {
 
     /// What comes with every record. In stamped mode it ends each line, and is the stamp.
     pub struct Header {
-        /// The payload's length in bytes.
+        /// The payload's length in bytes. In a message set, the kind's tag is its upper half.
         #[at(0)]
         pub len: u32,
         /// How many slots the sender has released from its own ring, modulo 2^24.
@@ -88,6 +88,12 @@ const _: () = assert!(
     "the credit word would share a cache line with a slot: pad `Control` to 128 bytes"
 );
 
+// Numbers, since the check that lets the two structs be declared needs them.
+const HEADER: usize = 8;
+const CHECKSUMMED_HEADER: usize = 16;
+static_assertions::const_assert_eq!(size_of::<Header>(), HEADER);
+static_assertions::const_assert_eq!(size_of::<ChecksummedHeader>(), CHECKSUMMED_HEADER);
+
 /// Counts of slots travel modulo one more than this.
 pub const CREDIT_MASK: u64 = (1 << 24) - 1;
 
@@ -105,6 +111,18 @@ impl Header {
     #[inline(always)]
     pub const fn len_of(word: u64) -> usize {
         word as u32 as usize
+    }
+
+    /// The kind in a packed header of a message set, whose length then has only the low 16 bits.
+    #[inline(always)]
+    pub const fn tag_of(word: u64) -> u16 {
+        (word >> 16) as u16
+    }
+
+    /// The length field of a record of `len` bytes with this `tag`, which is zero but in a set.
+    #[inline(always)]
+    pub const fn tagged(len: usize, tag: u16) -> u32 {
+        len as u32 | (tag as u32) << 16
     }
 
     /// The credit in a packed header.
@@ -150,10 +168,10 @@ impl Framing {
     #[inline(always)]
     pub const fn footprint(self, len: usize, line: usize) -> usize {
         match self {
-            Self::Immediate => (len + size_of::<Header>()).next_multiple_of(line),
-            Self::Stamped if len <= line - size_of::<Header>() => line,
-            Self::Stamped => len.div_ceil(line - size_of::<Header>()) * line,
-            Self::Checksummed => (len + size_of::<ChecksummedHeader>()).next_multiple_of(line),
+            Self::Immediate => (len + HEADER).next_multiple_of(line),
+            Self::Stamped if len <= line - HEADER => line,
+            Self::Stamped => len.div_ceil(line - HEADER) * line,
+            Self::Checksummed => (len + CHECKSUMMED_HEADER).next_multiple_of(line),
         }
     }
 }

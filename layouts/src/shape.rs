@@ -2,6 +2,9 @@
 
 use core::fmt;
 
+use crate::Description;
+use crate::field::{Field, Fields};
+
 /// What a type is made of, without anything that depends on the CPU or the compiler.
 #[derive(Clone, Copy, Debug)]
 pub enum Shape {
@@ -19,6 +22,15 @@ pub enum Shape {
         /// How many.
         len: usize,
     },
+    /// A newtype or an enum. On the wire, and in a fingerprint, it is what it wraps.
+    Named {
+        /// Shown to people.
+        name: &'static str,
+        /// What it wraps.
+        inner: &'static Shape,
+        /// An enum's variants.
+        values: &'static [(&'static str, i128)],
+    },
     /// Named fields in order, with no gaps.
     Struct {
         /// Shown to people, and left out of the fingerprint.
@@ -26,19 +38,24 @@ pub enum Shape {
         /// In order of offset.
         fields: &'static [Field],
     },
+    /// One of several layouts, which a tag chooses. It is never part of another shape.
+    Set {
+        /// Shown to people.
+        name: &'static str,
+        /// As declared.
+        kinds: &'static [Kind],
+    },
 }
 
-/// One field of a [`Shape::Struct`].
+/// One kind of message in a [`Shape::Set`].
 #[derive(Clone, Copy, Debug)]
-pub struct Field {
-    /// As declared.
+pub struct Kind {
+    /// Its variant.
     pub name: &'static str,
-    /// Where the compiler put it.
-    pub offset: usize,
-    /// Where `#[at]` wants it.
-    pub pinned: Option<usize>,
-    /// Its type.
-    pub shape: &'static Shape,
+    /// What stands for it on the wire.
+    pub tag: u16,
+    /// What it carries.
+    pub layout: Description,
 }
 
 impl Shape {
@@ -48,6 +65,17 @@ impl Shape {
             Shape::Array { element, len } => element.size() * len,
             Shape::Struct { fields: [.., last], .. } => last.offset + last.shape.size(),
             Shape::Struct { .. } => 0,
+            Shape::Named { inner, .. } => inner.size(),
+            Shape::Set { mut kinds, .. } => {
+                let mut longest = 0;
+                while let [kind, rest @ ..] = kinds {
+                    if kind.layout.size() > longest {
+                        longest = kind.layout.size();
+                    }
+                    kinds = rest;
+                }
+                longest
+            }
         }
     }
 
@@ -55,7 +83,8 @@ impl Shape {
     pub(crate) const fn align(&self) -> usize {
         match *self {
             Shape::Scalar { size, .. } => size,
-            Shape::Array { element, .. } => element.align(),
+            Shape::Array { element: inner, .. } | Shape::Named { inner, .. } => inner.align(),
+            Shape::Set { .. } => 1,
             Shape::Struct { mut fields, .. } => {
                 let mut widest = 1;
                 while let [field, rest @ ..] = fields {
@@ -76,23 +105,63 @@ impl Shape {
             Shape::Array { element, len } => {
                 element.hash(hash.text("[")).text(";").number(len).text("]")
             }
-            Shape::Struct { mut fields, .. } => {
-                let mut hash = hash.text("{");
-                while let [field, rest @ ..] = fields {
-                    hash = hash.text(field.name).text("@").number(field.offset).text(":");
-                    hash = field.shape.hash(hash).text(",");
-                    fields = rest;
-                }
-                hash.text("}")
-            }
+            Shape::Named { inner, .. } => inner.hash(hash),
+            Shape::Struct { fields, .. } => hash_fields(Fields::latest(fields), hash),
+            // Its kinds are compared one by one.
+            Shape::Set { .. } => hash.text("set"),
         }
     }
+
+    /// What it is once the names of newtypes and enums have been taken off.
+    pub(crate) const fn unnamed(&self) -> &Self {
+        match self {
+            Shape::Named { inner, .. } => inner.unnamed(),
+            _ => self,
+        }
+    }
+
+    /// What it is, or is an array of, likewise.
+    pub(crate) const fn innermost(&self) -> &Self {
+        match self.unnamed() {
+            Shape::Array { element, .. } => element.innermost(),
+            other => other,
+        }
+    }
+
+    pub(crate) fn is_named(&self) -> bool {
+        match self {
+            Shape::Array { element, .. } => element.is_named(),
+            _ => matches!(self, Shape::Named { .. }),
+        }
+    }
+
+    /// Prints it without those names.
+    pub(crate) fn plain(&self) -> impl fmt::Display {
+        fmt::from_fn(move |f| match self.unnamed() {
+            Shape::Array { element, len } => {
+                write!(f, "[{}; {len}]", &element.plain() as &dyn fmt::Display)
+            }
+            other => write!(f, "{other}"),
+        })
+    }
+}
+
+pub(crate) const fn hash_fields(mut fields: Fields, hash: Fnv) -> Fnv {
+    let mut hash = hash.text("{");
+    while let Some(field) = fields.advance() {
+        hash = hash.text(field.name).text("@").number(field.offset).text(":");
+        hash = field.shape.hash(hash).text(",");
+    }
+    hash.text("}")
 }
 
 impl fmt::Display for Shape {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Shape::Scalar { name, .. } | Shape::Struct { name, .. } => f.write_str(name),
+            Shape::Scalar { name, .. }
+            | Shape::Struct { name, .. }
+            | Shape::Named { name, .. }
+            | Shape::Set { name, .. } => f.write_str(name),
             Shape::Array { element, len } => write!(f, "[{element}; {len}]"),
         }
     }

@@ -15,7 +15,12 @@ layout! {
     struct OtherOrder { id: u64, side: [u8; 4], price: i32 }
     struct OtherLine where line = 128 { id: u64, price: i32, side: [u8; 4] }
     struct OtherSlot where slot = 128 { id: u64, price: i32, side: [u8; 4] }
+    struct OwnConstant { id: [u8; Self::LEN], #[at(Self::LEN)] rest: u8 }
     struct Book { orders: [Order; 2], depth: u32, flags: u16 , spare: u16 }
+}
+
+impl OwnConstant {
+    const LEN: usize = 3;
 }
 
 fn fnv1a(text: &str) -> u64 {
@@ -67,9 +72,10 @@ macro_rules! codes {
 fn the_codes_match_their_record_and_both_records_are_complete() {
     let codes = codes! {
         handshake { MAGIC VERSION TAG_LEN NONCE_LEN MAX_TERMS MAX_TEXT MAX_MESSAGE }
+        handshake { CATALOG_UNIT MAX_CATALOG }
         handshake::message { CHALLENGE HELLO WELCOME REFUSAL }
         handshake::refusal { NONE MALFORMED AUTHENTICATION APPLICATION TERMS SET_UP }
-        handshake::capability { SIZES TRANSFERS }
+        handshake::capability { SIZES TRANSFERS CATALOGS }
         handshake::Farewell { CLOSED GONE }
         mailbox { VERSION CREDIT_MASK IMMEDIATE_IS_CREDIT }
         snapshot { VERSION BUSY }
@@ -187,6 +193,41 @@ const UNSOUND: &[(&str, &str)] = &[
     ("struct N where line = 128, slot = 192 { a: u64 }", "make `slot` a multiple of 128"),
     ("struct O where line = 32 { a: u64 }", "`O`: `line` is 32; make it 64 or 128"),
     ("struct P where size = 8 { a: u64 }", "a layout's options are `line` and `slot`"),
+    (
+        "struct Q { a: Plain, b: u8 } } enum Plain { A } bluebell_layouts::layout! {",
+        "declare an enum inside `layout!`",
+    ),
+    ("struct R(String);", "`String` cannot be part of a layout"),
+    ("struct S(u8, u8);", "`layout!` declares `struct A { a: u64 }`"),
+    ("struct T<X> { a: X }", "without generics"),
+    ("enum U: usize { A = 1 }", "an enum's values are integers of 8 to 64 bits"),
+    ("enum V: u8 { A, B }", "give each variant its value on the wire"),
+    ("enum W: u8 { A = 1, B = 1 }", "`W`: `A` and `B` have the same value"),
+    ("enum X: u8 { A = 256 }", "literal out of range for `u8`"),
+    ("enum Aa { A = 1 }", "an enum over an integer names that"),
+    ("enum Ab { A(u8), B(u8) }", "give each kind of a set its layout and its tag"),
+    ("enum Ac { A(u8) = 1, B(u16) = 1 }", "`Ac`: `A` and `B` both have tag 1"),
+    ("enum Ad { A(bool) = 1 }", "`bool` cannot be part of a layout"),
+    (
+        "enum Ae { A([u8; 65536]) = 1 }",
+        "`Ae`: `A` has 65536 bytes, and a kind can have at most 65535",
+    ),
+    ("enum Af {}", "`Af`: a set has from 1 to 256 kinds"),
+    ("enum Ag { A(u8) = 1 } struct Ah { a: Ag }", "`Ag` cannot be part of a layout"),
+    (
+        "struct Ai { a: u8, #[since(1)] b: u8 }",
+        "`Ai`: `b` is added in version 1; versions after the first count from 2",
+    ),
+    (
+        "struct Aj { #[since(2)] a: u8, b: u8 }",
+        "`Aj`: `b` follows a field that was added in version 2, and would move",
+    ),
+    ("struct Ak { a: u8, #[was(a)] b: u8 }", "`Ak`: `b` and `a` are both known to peers as `a`"),
+    ("struct Al { a: u8, #[since(2, default = true)] b: u8 }", "expected `u8`, found `bool`"),
+    (
+        "struct Am { a: bool } struct An { a: Am } enum Ao { A(An) = 1 }",
+        "`bool` cannot be part of a layout",
+    ),
 ];
 
 /// Looks for our own messages only, since the rest varies with the compiler and with zerocopy.
@@ -214,6 +255,9 @@ fn unsound_layouts_fail_the_build_and_say_what_to_change() {
         |index| said.contains(&format!("could not compile `unsound` (bin \"case{index}\")"));
     for (index, (declaration, message)) in UNSOUND.iter().enumerate() {
         assert!(failed(index) && said.contains(message), "{declaration}\n{said}");
+        // The macro cannot see what another attribute does to a struct, and zerocopy objects as well.
+        let is_alone = said.contains(&format!("\"case{index}\") due to 1 previous error"));
+        assert!(is_alone || declaration.starts_with("#[repr"), "{declaration}\n{said}");
     }
     assert!(!failed(UNSOUND.len()), "{said}");
 }

@@ -15,8 +15,10 @@ impl Capabilities {
     pub const SIZES: Self = Self(capability::SIZES);
     /// An RPC payload's head can travel with its offer, and the payload in pieces through the ring.
     pub const TRANSFERS: Self = Self(capability::TRANSFERS);
+    /// The ends tell each other their layouts, and so can agree on versions and name a difference.
+    pub const CATALOGS: Self = Self(capability::CATALOGS);
     /// All that this release has.
-    pub(super) const OFFERED: Self = Self(Self::SIZES.0 | Self::TRANSFERS.0);
+    pub(super) const OFFERED: Self = Self(Self::SIZES.0 | Self::TRANSFERS.0 | Self::CATALOGS.0);
 
     pub fn has(self, feature: Self) -> bool {
         self.shared_with(feature) == feature

@@ -5,12 +5,14 @@
 //! go only to a peer that holds the pre-shared key now, and not to one that replays an offer.
 
 use super::message::{Transcript, abridged, printable};
-use super::{ConnectError, Disconnected, Endpoint, Link, LinkedQueue};
+use super::{ConnectError, Disconnected, Endpoint, Link, LinkedQueue, catalog};
 use crate::Instant;
 use crate::queue::Wakers;
+use crate::stats::trace;
 use crate::worker::{Attempt, Lease, Polled, Source, Status, Waitable, WorkerState};
 use alloc::rc::Rc;
 use alloc::string::ToString;
+use alloc::vec::Vec;
 use bluebell_layouts::Layout;
 use bluebell_layouts::handshake::{ControlKey, Ready, TAG_LEN, refusal};
 use core::fmt;
@@ -48,14 +50,8 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
         timeout: Duration,
         peer: ControlKey,
     ) -> Result<Self, ConnectError> {
-        let link = &mut linked.link;
-        link.control().set_peer(peer);
-        match &preparation {
-            Ok((_, keys)) => announce(link, &transcript, refusal::NONE, keys.as_bytes())?,
-            Err(error) => {
-                announce(link, &transcript, refusal::SET_UP, abridged(&error.to_string()))?;
-            }
-        }
+        linked.link.control().set_peer(peer);
+        announce(&mut linked, &transcript, preparation.as_ref().map(|(_, keys)| keys.as_bytes()))?;
         Ok(Self::new(linked, preparation, transcript, timeout))
     }
 
@@ -120,16 +116,23 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
 
     /// As [`poll`](Self::poll), for a caller that drives the worker itself.
     pub(super) fn advance(&mut self) -> Result<Option<E>, ConnectError> {
+        self.step().inspect_err(|_error| trace!(warn, error = %_error, "a handshake failed"))
+    }
+
+    fn step(&mut self) -> Result<Option<E>, ConnectError> {
         let (linked, preparation) = self.state.take().ok_or(ConnectError::Ended)?;
         let link = &linked.link;
         let is_late = link.worker().now() >= self.deadline;
         let (health, is_delivered) = (link.check(), link.is_ready_delivered());
-        let theirs = link.control().ready().filter(|ready| {
-            mac(&self.transcript, ready, !link.is_initiator()).verify_slice(&ready.tag).is_ok()
+        let theirs = link.control().ready().map(|ready| (ready, link.control().their_catalog()));
+        let theirs = theirs.filter(|(ready, catalog)| {
+            mac(&self.transcript, (ready, catalog), !link.is_initiator())
+                .verify_slice(&ready.tag)
+                .is_ok()
         });
         match (preparation, theirs) {
             (Err(error), _) if is_delivered || is_late || health.is_err() => Err(error),
-            (Ok(prepared), Some(theirs)) => self.establish(linked, prepared, &theirs).map(Some),
+            (Ok(prepared), Some(theirs)) => self.establish(linked, prepared, theirs),
             (preparation, _) => {
                 health.map_err(|end| path_error(&linked, end))?;
                 if is_late {
@@ -168,18 +171,22 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
     }
 
     fn establish(
-        &self,
+        &mut self,
         mut linked: LinkedQueue<'w>,
         (prepared, ours): Prepared<'w, E>,
-        theirs: &Ready,
-    ) -> Result<E, ConnectError> {
+        (theirs, catalog): (Ready, Vec<u8>),
+    ) -> Result<Option<E>, ConnectError> {
+        let agreed = catalog::agree(&mut linked.topics, &catalog);
         let body = theirs.body.get(..theirs.body_len.into()).unwrap_or(&theirs.body);
         if theirs.refusal != refusal::NONE {
-            return Err(ConnectError::PeerSetUp { reason: printable(body) });
+            // A responder that found a difference has sent its catalog, so that this end finds it too.
+            return Err(agreed
+                .err()
+                .unwrap_or(ConnectError::PeerSetUp { reason: printable(body) }));
         }
         let keys = E::Keys::read_from_bytes(body)
             .map_err(|_| ConnectError::malformed("the peer's keys have the wrong length"))?;
-        let link = &mut linked.link;
+        let link = &linked.link;
         if !link.is_initiator() {
             link.check().map_err(|end| match end {
                 Disconnected::PeerAborted => ConnectError::PeerSetUp {
@@ -188,10 +195,15 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
                 end => ConnectError::Path(end),
             })?;
             link.control().set_peer(theirs.control);
-            announce(link, &self.transcript, refusal::NONE, ours.as_bytes())?;
+            announce(&mut linked, &self.transcript, agreed.as_ref().map(|()| ours.as_bytes()))?;
+            if let Err(error) = agreed {
+                self.state = Some((linked, Err(error)));
+                return Ok(None);
+            }
         }
-        link.end_handshake();
-        E::establish(linked, prepared, &keys)
+        agreed?;
+        linked.link.end_handshake();
+        E::establish(linked, prepared, &keys).map(Some)
     }
 }
 
@@ -230,21 +242,32 @@ fn path_error(linked: &LinkedQueue<'_>, end: Disconnected) -> ConnectError {
     blamed.map_or(ConnectError::Path(end), ConnectError::SetUp)
 }
 
+/// Sends this end's catalog, and its ready record with its keys or its error.
 fn announce(
-    link: &mut Link,
+    linked: &mut LinkedQueue<'_>,
     transcript: &Transcript,
-    refusal: u8,
-    body: &[u8],
+    keys: Result<&[u8], &ConnectError>,
 ) -> Result<(), ConnectError> {
+    let (catalog, link) = (linked.catalog()?, &mut linked.link);
+    let keys = keys.map_err(ToString::to_string);
+    let (refusal, body) = match &keys {
+        Ok(keys) => (refusal::NONE, *keys),
+        Err(reason) => (refusal::SET_UP, abridged(reason)),
+    };
     let (control, body_len) = (link.control().key(), body.len() as u16);
     let mut ready = Ready { control, refusal, body_len, ..Layout::zeroed() };
     ready.body[..body.len()].copy_from_slice(body);
-    ready.tag = mac(transcript, &ready, link.is_initiator()).finalize().into_bytes().into();
+    ready.tag =
+        mac(transcript, (&ready, &catalog), link.is_initiator()).finalize().into_bytes().into();
     Ok(link.send_ready(&ready)?)
 }
 
 /// The role keeps an end's own record from being reflected back to it.
-fn mac(transcript: &Transcript, ready: &Ready, from_initiator: bool) -> Hmac<Sha256> {
+fn mac(
+    transcript: &Transcript,
+    (ready, catalog): (&Ready, &[u8]),
+    from_initiator: bool,
+) -> Hmac<Sha256> {
     let role = if from_initiator { b"initiator" } else { b"responder" };
-    transcript.mac(&[role, &ready.bytes()[..size_of::<Ready>() - TAG_LEN]])
+    transcript.mac(&[role, &ready.bytes()[..size_of::<Ready>() - TAG_LEN], catalog])
 }

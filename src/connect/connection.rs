@@ -131,7 +131,7 @@ impl<'w> Protocol<'w> for Connection<'w> {
     }
 
     fn establish(linked: LinkedQueue<'w>, _: (), _: &()) -> Result<Self, ConnectError> {
-        let LinkedQueue { link, queue } = linked;
+        let LinkedQueue { link, queue, .. } = linked;
         Ok(Self { link, queue, received: 0, failed: None })
     }
 
@@ -147,3 +147,5 @@ impl<'w> Protocol<'w> for Connection<'w> {
         self.stats().two_sided
     }
 }
+
+crate::worker::portable!(Connection<'w>);

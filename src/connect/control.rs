@@ -9,6 +9,8 @@ use crate::queue::WorkQueues;
 use crate::worker::{Ticker, WorkerState};
 use crate::{Error, MemoryOptions, PostError, Region, RemoteSpan, Ticket, op};
 use alloc::rc::Rc;
+use alloc::vec;
+use alloc::vec::Vec;
 use bluebell_layouts::Layout;
 use bluebell_layouts::handshake::{ControlKey, ControlPage, Farewell, Ready};
 use bluebell_mlx5::barrier;
@@ -21,22 +23,39 @@ const BEAT: usize = offset_of!(ControlPage, beat);
 const FAREWELL: usize = offset_of!(ControlPage, farewell);
 const FAREWELL_CHECK: usize = FAREWELL + offset_of!(Farewell, check);
 const READY: usize = offset_of!(ControlPage, ready);
+const CATALOG: usize = 2 * PAGE;
 
 pub(super) struct Control {
     opening: Opening,
-    /// The page that the peer writes, and after it the copy that this end sends from.
+    /// The page that the peer writes, the copy that this end sends from, the peer's catalog and this end's.
     region: Rc<Region>,
+    /// The lengths of those two.
+    catalogs: [usize; 2],
     beat: Word,
     peer: Cell<Option<RemoteSpan>>,
     beats_sent: Cell<u64>,
 }
 
 impl Control {
-    pub(super) fn new(on: (&WorkerState, &WorkQueues), writers: Writers) -> Result<Self, Error> {
-        let (region, opening) = Opening::new(on, 2 * PAGE, MemoryOptions::new(), writers)?;
+    pub(super) fn new(
+        on: (&WorkerState, &WorkQueues),
+        writers: Writers,
+        (their_len, catalog): (usize, &[u8]),
+    ) -> Result<Self, Error> {
+        let len = CATALOG + their_len + catalog.len();
+        let (region, opening) = Opening::new(on, len, MemoryOptions::new(), writers)?;
+        region.write(CATALOG + their_len, catalog)?;
+        let catalogs = [their_len, catalog.len()];
         let region = Rc::new(region);
         let beat = Word::new(&region, BEAT).expect("the beat lies in the page");
-        Ok(Self { opening, region, beat, peer: Cell::new(None), beats_sent: Cell::new(0) })
+        Ok(Self {
+            opening,
+            region,
+            catalogs,
+            beat,
+            peer: Cell::new(None),
+            beats_sent: Cell::new(0),
+        })
     }
 
     pub(super) fn key(&self) -> ControlKey {
@@ -49,7 +68,7 @@ impl Control {
     }
 
     pub(super) fn set_peer(&self, key: ControlKey) {
-        self.peer.set(Some(RemoteSpan::new(key.address, PAGE, key.key)));
+        self.peer.set(Some(RemoteSpan::new(key.address, CATALOG + self.catalogs[1], key.key)));
     }
 
     pub(super) fn beat(&self) -> u64 {
@@ -81,6 +100,13 @@ impl Control {
         Some(self.read::<Ready>(READY)).filter(|ready| ready.tag.iter().any(|&byte| byte != 0))
     }
 
+    /// A copy of the peer's catalog, whole or not.
+    pub(super) fn their_catalog(&self) -> Vec<u8> {
+        let mut catalog = vec![0; self.catalogs[0]];
+        let _ = self.region.read(CATALOG, &mut catalog);
+        catalog
+    }
+
     /// Puts a ready record where the peer would have.
     #[cfg(test)]
     pub(super) fn place_ready(&self, ready: &[u8]) {
@@ -105,6 +131,12 @@ impl Control {
         queues: &WorkQueues,
         ready: &Ready,
     ) -> Result<Ticket, PostError> {
+        let ([their_len, len], peer) =
+            (self.catalogs, self.peer.get().ok_or(PostError::NotConnected)?);
+        if len > 0 {
+            let source = self.region.span().slice(CATALOG + their_len, len)?;
+            queues.send.post_control(op::write(source, peer.slice(CATALOG, len)?))?;
+        }
         self.send(queues, READY, ready)
     }
 

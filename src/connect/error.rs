@@ -28,7 +28,10 @@ pub enum ConnectError {
         reason: String,
     },
     /// The two ends want different things.
-    #[error("the two ends differ in {what}: this end has {ours}, the peer has {theirs}")]
+    #[error(
+        "the two ends differ in {what}: this end has {ours}, the peer has {theirs}{}",
+        Detail(detail)
+    )]
     #[non_exhaustive]
     Mismatch {
         /// What differs.
@@ -37,6 +40,8 @@ pub enum ConnectError {
         ours: String,
         /// The peer's value.
         theirs: String,
+        /// Between two layouts, the first field that differs. A peer of the first release does not say.
+        detail: Option<String>,
     },
     /// The peer speaks another version of the handshake.
     #[error(
@@ -114,7 +119,7 @@ pub enum ConnectError {
 
 impl ConnectError {
     pub(crate) fn mismatch(what: &'static str, ours: impl Display, theirs: impl Display) -> Self {
-        Self::Mismatch { what, ours: ours.to_string(), theirs: theirs.to_string() }
+        Self::Mismatch { what, ours: ours.to_string(), theirs: theirs.to_string(), detail: None }
     }
 
     pub(crate) fn unsupported(reason: impl Display) -> Self {
@@ -135,6 +140,14 @@ impl From<crate::PostError> for ConnectError {
 impl<P> From<crate::Rejected<P>> for ConnectError {
     fn from(rejected: crate::Rejected<P>) -> Self {
         rejected.error.into()
+    }
+}
+
+struct Detail<'a>(&'a Option<String>);
+
+impl Display for Detail<'_> {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        self.0.iter().try_for_each(|detail| write!(f, "; {detail}"))
     }
 }
 

@@ -59,7 +59,7 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
             None,
         )?;
         carrier.transcript = carrier.transcript.keyed(options.secret.clone());
-        let fixed = introduction::<E>(&queue, options)?.offering(options.capabilities.0);
+        let fixed = introduction::<E>(&queue, (options, endpoint_options), options.capabilities)?;
         let hello = Body { fixed, terms: terms.as_bytes(), text: &options.greeting };
         let blob = hello.seal(message::HELLO, &mut carrier.transcript);
         let (options, endpoint_options) = (options.clone(), endpoint_options.clone());
@@ -110,10 +110,45 @@ impl<'w, E: Endpoint<'w>> fmt::Debug for Offer<'w, E> {
 #[derive(Debug)]
 pub struct Request<'w> {
     options: ConnectOptions<'w>,
+    hello: Hello,
+}
+
+/// What a request has that belongs to no worker.
+#[derive(Debug)]
+pub(super) struct Hello {
     carrier: Carrier,
-    peer: Peer,
+    pub peer: Peer,
     protocol: u8,
     terms: Vec<u8>,
+}
+
+impl Hello {
+    pub fn refuse(mut self, reason: &str) -> Vec<u8> {
+        let fixed = Introduction { refusal: refusal::APPLICATION, ..Layout::zeroed() };
+        let body = Body { fixed, terms: &[], text: abridged(reason) };
+        body.seal(message::REFUSAL, &mut self.carrier.transcript)
+    }
+
+    /// The request that `options` are to answer. Their key plays no part, since it has been authenticated.
+    #[cfg(feature = "std")]
+    pub fn under<'w>(self, options: &ConnectOptions<'w>) -> Request<'w> {
+        Request { options: options.clone(), hello: self }
+    }
+
+    /// Has the kernel find the next hop to the peer now, which it does on connecting a queue pair, so that
+    /// it remembers when the real one is connected. A failure will show then.
+    #[cfg(feature = "std")]
+    pub fn resolve_next_hop<'w>(&self, worker: &'w Worker, options: &ConnectOptions<'w>) {
+        let address = self.peer.address();
+        let route = options.route(self.carrier.local_ip, Some(address));
+        let least = crate::QueueOptions::new().send_depth(1).receive_depth(1).route(route);
+        if address.gid_type() != crate::GidType::InfiniBand {
+            let _ = worker
+                .device()
+                .domain()
+                .and_then(|it| worker.queue_pair(&it, &least)?.connect(&address));
+        }
+    }
 }
 
 impl<'w> Request<'w> {
@@ -134,20 +169,24 @@ impl<'w> Request<'w> {
         };
         let body = Body::parse(body)?;
         let (peer, protocol) = (peer_of(&body, &carrier)?, body.fixed.protocol);
-        Ok(Self { options: options.clone(), carrier, peer, protocol, terms: body.terms.into() })
+        let hello = Hello { carrier, peer, protocol, terms: body.terms.into() };
+        Ok(Self { options: options.clone(), hello })
+    }
+
+    #[cfg(feature = "std")]
+    pub(super) fn into_hello(self) -> Hello {
+        self.hello
     }
 
     /// Who is asking.
     pub fn peer(&self) -> &Peer {
-        &self.peer
+        &self.hello.peer
     }
 
     /// The reply that turns the peer away. It holds the first 256 bytes of `reason`, and no address
     /// or key.
-    pub fn refuse(mut self, reason: &str) -> Vec<u8> {
-        let fixed = Introduction { refusal: refusal::APPLICATION, ..Layout::zeroed() };
-        let body = Body { fixed, terms: &[], text: abridged(reason) };
-        body.seal(message::REFUSAL, &mut self.carrier.transcript)
+    pub fn refuse(self, reason: &str) -> Vec<u8> {
+        self.hello.refuse(reason)
     }
 
     /// Sets up this end, and gives the reply. Send the reply after an error too: it says why.
@@ -162,12 +201,13 @@ impl<'w> Request<'w> {
             Ok(terms) => terms,
             Err(error) => return self.fail(refusal::SET_UP, E::KIND as u8, &[], error),
         };
-        let outcome = agreed_terms::<E>(&terms, self.protocol, &self.terms, self.shared())
-            .map_err(|error| (refusal::TERMS, error))
-            .and_then(|agreed| {
-                let welcomed = self.welcome(worker, endpoint_options, &terms, &agreed);
-                welcomed.map_err(|error| (refusal::SET_UP, error))
-            });
+        let outcome =
+            agreed_terms::<E>(&terms, self.hello.protocol, &self.hello.terms, self.shared())
+                .map_err(|error| (refusal::TERMS, error))
+                .and_then(|agreed| {
+                    let welcomed = self.welcome(worker, endpoint_options, &terms, &agreed);
+                    welcomed.map_err(|error| (refusal::SET_UP, error))
+                });
         match outcome {
             Ok((connecting, reply)) => (Ok(connecting), reply),
             Err((code, error)) => self.fail(code, E::KIND as u8, terms.as_bytes(), error),
@@ -175,7 +215,7 @@ impl<'w> Request<'w> {
     }
 
     fn shared(&self) -> Capabilities {
-        self.options.capabilities.shared_with(self.peer.capabilities)
+        self.options.capabilities.shared_with(self.hello.peer.capabilities)
     }
 
     fn welcome<E: Endpoint<'w>>(
@@ -185,7 +225,7 @@ impl<'w> Request<'w> {
         ours: &E::Terms,
         agreed: &E::Terms,
     ) -> Result<(Connecting<'w, E>, Vec<u8>), ConnectError> {
-        let Self { options, carrier, peer, .. } = self;
+        let Self { options, hello: Hello { carrier, peer, .. } } = self;
         let address = Some(peer.address());
         let queue = options.queue_pair::<E>(
             (worker, endpoint_options),
@@ -195,8 +235,8 @@ impl<'w> Request<'w> {
         )?;
         let mut linked = LinkedQueue::new::<E>(queue, options, endpoint_options, peer.clone())?;
         let control = linked.link.control().key();
-        let fixed = Introduction { control, ..introduction::<E>(&linked.queue, options)? };
-        let fixed = fixed.offering(linked.link.capabilities().0);
+        let fixed = introduction::<E>(&linked.queue, (options, endpoint_options), self.shared())?;
+        let fixed = Introduction { control, ..fixed };
         let mut transcript = carrier.transcript.clone();
         let welcome = Body { fixed, terms: ours.as_bytes(), text: &options.greeting };
         let reply = welcome.seal(message::WELCOME, &mut transcript);
@@ -216,7 +256,7 @@ impl<'w> Request<'w> {
         let fixed =
             Introduction { refusal, protocol, ..Layout::zeroed() }.offering(self.shared().0);
         let body = Body { fixed, terms, text: abridged(&reason) };
-        (Err(error), body.seal(message::REFUSAL, &mut self.carrier.transcript))
+        (Err(error), body.seal(message::REFUSAL, &mut self.hello.carrier.transcript))
     }
 }
 
@@ -248,15 +288,19 @@ fn refusal_of_stranger(reply: &[u8]) -> Option<ConnectError> {
 
 fn introduction<'w, E: Endpoint<'w>>(
     queue: &QueuePair<'w>,
-    options: &ConnectOptions<'w>,
+    (options, endpoint_options): (&ConnectOptions<'w>, &E::Options),
+    offered: Capabilities,
 ) -> Result<Introduction, ConnectError> {
-    Ok(Introduction {
+    let topics =
+        if offered.has(Capabilities::CATALOGS) { E::topics(endpoint_options) } else { Vec::new() };
+    let introduction = Introduction {
         nonce: queue.worker().device().random()?,
         address: encode_address(&queue.address()),
         keepalive_ms: options.keepalive_ms(),
         protocol: E::KIND as u8,
         ..Layout::zeroed()
-    })
+    };
+    Ok(introduction.offering(offered.0).with_catalog_len(super::catalog::write(&topics)?.len()))
 }
 
 fn peer_of(body: &Body<'_>, carrier: &Carrier) -> Result<Peer, ConnectError> {
@@ -266,5 +310,6 @@ fn peer_of(body: &Body<'_>, carrier: &Carrier) -> Result<Peer, ConnectError> {
         greeting: body.text.into(),
         keepalive_ms: body.fixed.keepalive_ms,
         capabilities: Capabilities::of(&body.fixed),
+        catalog_len: body.fixed.catalog_len(),
     })
 }

@@ -3,11 +3,16 @@
 use super::control::Control;
 use super::keepalive::Keepalive;
 use super::watch::{SmallWrite, Watch};
-use super::{Capabilities, ConnectOptions, Disconnected, Endpoint, Opening, Peer, Writers};
+use super::{
+    Capabilities, ConnectError, ConnectOptions, Disconnected, Endpoint, Opening, Peer, Topic,
+    Writers, catalog,
+};
 use crate::queue::{Readiness, WorkQueues};
+use crate::stats::trace;
 use crate::worker::{Polled, TaskHandle, Ticker, WorkerState};
 use crate::{Domain, Error, Instant, MemoryOptions, PostError, QueuePair, Region, Ticket};
 use alloc::rc::Rc;
+use alloc::vec::Vec;
 use bluebell_layouts::handshake::{Farewell, Ready};
 use core::cell::Cell;
 use core::fmt;
@@ -27,6 +32,7 @@ pub(crate) struct LinkedQueue<'w> {
     /// First, so that it can still say farewell.
     pub link: Link,
     pub queue: QueuePair<'w>,
+    pub topics: Vec<Topic>,
 }
 
 /// It borrows no worker, so that a protocol made of it can be one of the worker's tasks. Only
@@ -50,12 +56,19 @@ impl<'w> LinkedQueue<'w> {
         options: &ConnectOptions<'w>,
         endpoint_options: &E::Options,
         peer: Peer,
-    ) -> Result<Self, Error> {
+    ) -> Result<Self, ConnectError> {
+        let (capabilities, topics) =
+            (options.capabilities.shared_with(peer.capabilities), E::topics(endpoint_options));
+        let (their_len, catalog) = if capabilities.has(Capabilities::CATALOGS) {
+            (peer.catalog_len, catalog::write(&topics)?)
+        } else {
+            (0, Vec::new())
+        };
         let shares_domain = options.shared_domain::<E>(endpoint_options).is_some();
         let writers = if E::ISOLATES && shares_domain { Writers::Peer } else { Writers::Domain };
         queue.connect(&peer.address)?;
         let worker = queue.worker().state();
-        let control = Control::new((worker, queue.queues()), writers)?;
+        let control = Control::new((worker, queue.queues()), writers, (their_len, &catalog))?;
         if let Some(token) = options.token {
             queue.set_token(token);
         }
@@ -64,14 +77,20 @@ impl<'w> LinkedQueue<'w> {
         let link = Link {
             ticker: Ticker::new(worker, control.pulse(), keepalive.mutual_period(), task.key()),
             watch: Watch::new(task, Rc::clone(queue.queues()), control, keepalive),
-            capabilities: options.capabilities.shared_with(peer.capabilities),
+            capabilities,
             peer,
             is_initiator: false,
             writers,
             ready: None,
             stragglers_until: Cell::new(None),
         };
-        Ok(Self { link, queue })
+        Ok(Self { link, queue, topics })
+    }
+
+    /// This end's catalog, as the peer gets it.
+    pub(super) fn catalog(&self) -> Result<Vec<u8>, ConnectError> {
+        let is_sent = self.link.capabilities.has(Capabilities::CATALOGS);
+        catalog::write(if is_sent { &self.topics } else { &[] })
     }
 }
 
@@ -283,6 +302,7 @@ impl Link {
 
     /// Starts the keepalives, and takes the queue pair from the listener or dialer that made it.
     pub(super) fn end_handshake(&mut self) {
+        trace!(info, queue_pair = self.queues().number(), epoch = self.epoch(), peer = ?self.peer.socket, is_initiator = self.is_initiator, "connected");
         self.watch.start_keepalives();
         self.readiness().set_owner(None);
         self.readiness().set_token(Some(self.queues().number().into()));
@@ -291,6 +311,7 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
+        trace!(debug, queue_pair = self.queues().number(), epoch = self.epoch(), "dropped");
         self.say_gone();
         self.readiness().set_owner(None);
     }

@@ -33,6 +33,7 @@
 //! ```
 
 mod capabilities;
+mod catalog;
 mod close;
 mod connecting;
 mod connection;
@@ -55,6 +56,7 @@ mod tcp;
 mod watch;
 
 pub(crate) use capabilities::Capabilities;
+pub(crate) use catalog::{Topic, compare_signatures};
 pub use connecting::Connecting;
 pub use connection::Connection;
 pub use endpoint::Endpoint;
@@ -67,7 +69,7 @@ pub use pair::{pair, pair_with};
 pub use peer::Peer;
 pub(crate) use protocol::{Kind, Plan, Protocol};
 #[cfg(feature = "std")]
-pub use tcp::{Dialer, Listener};
+pub use tcp::{Admitted, Dialer, Door, Listener, ListenerStats, Lobby};
 pub(crate) use watch::SmallWrite;
 
 /// The most bytes in the blob of an [`Offer`], or in its reply.

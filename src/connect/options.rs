@@ -2,7 +2,7 @@
 
 use super::message::Secret;
 use super::{Capabilities, ConnectError, Endpoint, Kind, Plan};
-use crate::route::Address;
+use crate::route::{Address, RouteOptions};
 use crate::{Domain, Error, QueueOptions, QueuePair, SharedReceiveQueue, Worker};
 use alloc::vec::Vec;
 use bluebell_layouts::handshake::MAX_TEXT;
@@ -133,6 +133,10 @@ impl<'w> ConnectOptions<'w> {
         self.keepalive.map_or(0, |timeout| timeout.as_millis().try_into().unwrap_or(u32::MAX))
     }
 
+    pub(super) fn route(&self, local_ip: Option<IpAddr>, peer: Option<Address>) -> RouteOptions {
+        self.queue.route.clone().hinted(local_ip, peer)
+    }
+
     /// The domain that the connection joins, unless it gets its own.
     pub(super) fn shared_domain<E: Endpoint<'w>>(&self, options: &E::Options) -> Option<Domain> {
         let of_receives = self.queue.shared_receive_queue.as_ref().map(SharedReceiveQueue::domain);
@@ -156,7 +160,7 @@ impl<'w> ConnectOptions<'w> {
             ));
         }
         let domain = joined.map_or_else(|| device.domain(), Ok)?;
-        let base = self.queue.clone().route(self.queue.route.clone().hinted(local_ip, peer));
+        let base = self.queue.clone().route(self.route(local_ip, peer));
         let plan = Plan { terms, shared, path: device.path() };
         let create = |base| worker.queue_pair(&domain, &E::queue(options, &plan, base));
         match create(base.clone()) {

@@ -13,6 +13,7 @@ pub struct Peer {
     pub(super) greeting: Arc<[u8]>,
     pub(super) keepalive_ms: u32,
     pub(super) capabilities: Capabilities,
+    pub(super) catalog_len: usize,
 }
 
 impl Peer {

@@ -1,7 +1,8 @@
 //! What a protocol supplies in order to be connected. The rest of this module does the work.
 
-use super::{Capabilities, ConnectError, Link, LinkedQueue};
+use super::{Capabilities, ConnectError, Link, LinkedQueue, Topic};
 use crate::{DataPath, Domain, QueueOptions};
+use alloc::vec::Vec;
 use bluebell_layouts::handshake::MAX_TERMS;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -70,6 +71,11 @@ pub(crate) trait Protocol<'w>: Sized {
         theirs: &Self::Terms,
         shared: Capabilities,
     ) -> Result<Self::Terms, ConnectError>;
+
+    /// The layouts that it carries. `establish` finds them, in this order, with their dialects.
+    fn topics(_options: &Self::Settings) -> Vec<Topic> {
+        Vec::new()
+    }
 
     /// The domain that the connection has to join, if there is one.
     fn domain(_options: &Self::Settings) -> Option<Domain> {

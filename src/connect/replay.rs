@@ -113,6 +113,7 @@ impl<'w> LinkedQueue<'w> {
             greeting,
             keepalive_ms: 0,
             capabilities: Default::default(),
+            catalog_len: 0,
         };
         let quiet = ConnectOptions::new().keepalive(None);
         let mut linked = Self::new::<E>(queue, &quiet, options, peer).unwrap();

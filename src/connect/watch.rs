@@ -5,6 +5,7 @@ use super::close::Close;
 use super::control::Control;
 use super::keepalive::Keepalive;
 use crate::queue::WorkQueues;
+use crate::stats::trace;
 use crate::worker::{Task, TaskHandle};
 use crate::{Cause, Inline, Instant, PostError, RemoteSpan, op};
 use alloc::rc::Rc;
@@ -123,6 +124,12 @@ impl Watch {
         if let Some(closed) = says(Farewell::CLOSED)
             && self.peer_sent.replace(Some(closed.sent)).is_none()
         {
+            trace!(
+                info,
+                queue_pair = self.queues.number(),
+                epoch = self.epoch.get(),
+                "the peer has closed"
+            );
             self.queues.readiness.announce();
         }
         let is_gone = says(Farewell::GONE).is_some();
@@ -153,6 +160,7 @@ impl Watch {
     pub fn stop(&self, reason: Disconnected) {
         if self.end.get().is_none() {
             self.end.set(Some(reason));
+            trace!(info, queue_pair = self.queues.number(), epoch = self.epoch.get(), %reason, "disconnected");
             self.task.worker().stop_pulse(self.keepalive.mutual_period(), self.task.key());
             // The queue pair is marked as failed even if the device refuses to stop it.
             let _ = self.queues.abort();

@@ -12,7 +12,7 @@ use bluebell_layouts::mailbox::{CREDIT_MASK, CreditWord, Framing, Header, IMMEDI
 use super::channel::Channel;
 use super::inbox::Found;
 use super::ring::{MAX_SLOTS, Place};
-use super::{MailboxError, Violation};
+use super::{MailboxError, Occupancy, Violation};
 use crate::connect::{Disconnected, SmallWrite};
 use crate::{Inline, op};
 
@@ -208,6 +208,30 @@ impl Channel {
         if self.closing {
             return Err(Disconnected::Closed.into());
         }
+        self.take_in_credit(end)?;
+        self.outbox.set_limit(self.credit_window.granted + self.outbox.geometry.slots);
+        if end > self.outbox.limit() {
+            self.note_refusal(Refusal::Credit(self.credit_window.granted));
+            self.counters.credit_stalls.add(1);
+            return Err(MailboxError::Full);
+        }
+        Ok(())
+    }
+
+    pub(super) fn occupancy(&mut self) -> Occupancy {
+        // A violation is kept, and the next receive reports it.
+        let _ = self.take_in_credit(u64::MAX);
+        let (window, slots) = (&self.credit_window, self.outbox.geometry.slots);
+        Occupancy {
+            waiting: window.searched_records.saturating_sub(self.counters.received.get()) as usize,
+            unreleased: (self.outbox.position - window.granted) as usize,
+            slots: slots as usize,
+        }
+    }
+
+    /// Takes in the credit that has come, and looks through waiting records for more unless that reaches `end`.
+    #[inline(always)]
+    fn take_in_credit(&mut self, end: u64) -> Result<(), MailboxError> {
         if self.inbox.geometry.framing == Framing::Immediate {
             let announced = self.inbox.announced;
             self.drain_completions()?;
@@ -216,14 +240,7 @@ impl Channel {
                 self.qp.readiness.raise_event();
             }
         }
-        self.collect_credit(end).map_err(|violation| self.reject(violation))?;
-        self.outbox.set_limit(self.credit_window.granted + self.outbox.geometry.slots);
-        if end > self.outbox.limit() {
-            self.note_refusal(Refusal::Credit(self.credit_window.granted));
-            self.counters.credit_stalls.add(1);
-            return Err(MailboxError::Full);
-        }
-        Ok(())
+        self.collect_credit(end).map_err(|violation| self.reject(violation))
     }
 
     fn collect_credit(&mut self, end: u64) -> Result<(), Violation> {
@@ -254,7 +271,7 @@ impl Channel {
             && let Found::Whole { header } = inbox.examine(credit_window.searched)?
         {
             credit_window.apply(Header::credit_of(header), filled)?;
-            let slots = inbox.geometry.slots_for(Header::len_of(header));
+            let slots = inbox.geometry.slots_for(inbox.geometry.len_of(header));
             credit_window.searched.advance(slots, &inbox.geometry);
             credit_window.searched_records += 1;
         }

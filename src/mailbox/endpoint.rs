@@ -31,8 +31,8 @@ const MIN_POLLED_SENDS: u64 = 254;
 #[derive(Debug)]
 pub(crate) struct Prepared {
     opening: Opening,
-    inbox: Inbox,
-    outbound: Contents,
+    pub(super) inbox: Inbox,
+    pub(super) outbound: Contents,
     memory: MemoryOptions,
 }
 
@@ -128,7 +128,7 @@ pub(super) fn establish<'w>(
             "the polled modes need a device that can send inline",
         ));
     }
-    let (LinkedQueue { link, queue }, Prepared { opening, inbox, .. }) = (linked, prepared);
+    let (LinkedQueue { link, queue, .. }, Prepared { opening, inbox, .. }) = (linked, prepared);
     let channel = Channel {
         qp: Qp::new(queue.queues().clone()),
         outbox: Outbox::new(geometry, remote, staging, max_inline, link.epoch()),
@@ -161,7 +161,7 @@ impl Channel {
     }
 }
 
-/// The methods that `Mailbox` and `Records` have in common.
+/// The methods that all mailboxes have in common.
 macro_rules! common_methods {
     () => {
         /// How this end detects what it receives, after any fallback.
@@ -189,6 +189,11 @@ macro_rules! common_methods {
             &self.queue
         }
 
+        /// How full its rings are. The cost grows with the messages that have come since it was last asked.
+        pub fn occupancy(&mut self) -> super::Occupancy {
+            self.channel.occupancy()
+        }
+
         /// What this end has done so far.
         pub fn stats(&self) -> super::MailboxStats {
             crate::stats::Source::read(&*self.channel.counters)
@@ -208,15 +213,6 @@ macro_rules! common_protocol {
         type Settings = MailboxOptions;
         type Terms = MailboxTerms;
         type Keys = MailboxKeys;
-        type Prepared = endpoint::Prepared;
-
-        fn agree(
-            ours: &MailboxTerms,
-            theirs: &MailboxTerms,
-            shared: Capabilities,
-        ) -> Result<MailboxTerms, ConnectError> {
-            terms::agree(ours, theirs, shared)
-        }
 
         fn queue<'q>(
             options: &MailboxOptions,
@@ -225,22 +221,6 @@ macro_rules! common_protocol {
         ) -> QueueOptions<'q> {
             let contents = Self::contents(&options.under(&plan.terms));
             base.for_endpoint(endpoint::queue_sizes(options, contents, plan))
-        }
-
-        fn prepare(
-            link: &Link,
-            options: &MailboxOptions,
-            terms: &MailboxTerms,
-        ) -> Result<(Self::Prepared, MailboxKeys), ConnectError> {
-            endpoint::prepare(link, options, Self::contents(&options.under(terms)))
-        }
-
-        fn establish(
-            linked: crate::connect::LinkedQueue<'w>,
-            ours: Self::Prepared,
-            theirs: &MailboxKeys,
-        ) -> Result<Self, ConnectError> {
-            endpoint::establish(linked, ours, theirs).map(Self::over)
         }
 
         #[inline(always)]

@@ -5,8 +5,8 @@ use thiserror::Error;
 use crate::PostError;
 use crate::connect::Disconnected;
 
-/// Why a message was not sent or received. After `Full`, `TooLong`, `BufferTooSmall`, `TimedOut` and
-/// `WrongWorker` the mailbox works on.
+/// Why a message was not sent or received. After `Full`, `TooLong`, `BufferTooSmall`, `TimedOut`,
+/// `WrongWorker`, `UnknownKind` and `PeerLacksKind` the mailbox works on.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[non_exhaustive]
 // A whole word for the tag, so that a `Result` of this is tested without a copy.
@@ -46,6 +46,18 @@ pub enum MailboxError {
         "the mailbox is on another worker than its fan-in; remove it, and use a fan-in of its own worker"
     )]
     WrongWorker,
+    /// The next message was of a kind that the ends do not have in common. It has been skipped.
+    #[error("a message of the unknown kind {tag} was skipped")]
+    UnknownKind {
+        /// Its tag.
+        tag: u16,
+    },
+    /// The peer's set has no such kind. Nothing was sent.
+    #[error("the peer does not know messages of kind {tag}; upgrade it first")]
+    PeerLacksKind {
+        /// Its tag.
+        tag: u16,
+    },
 }
 
 /// Something that no correct peer writes.

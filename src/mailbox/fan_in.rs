@@ -1,18 +1,21 @@
 //! One receiver for many senders.
 
 use alloc::rc::Rc;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use core::{fmt, mem, slice};
 
-use bluebell_layouts::Layout;
 use thiserror::Error;
 
 use super::channel::Channel;
-use super::{Mailbox, MailboxError, Records};
+use super::stats::FanInCounters;
+use super::{FanInStats, Mailbox, MailboxError, Messages, Records};
+use crate::layout::{Layout, Message};
 use crate::queue::{Entry, Readiness, ReadyList, Wakers};
+use crate::stats::{Reader, Source as _};
 use crate::worker::{Attempt, Lease, Scope, Source, Status, Waitable, WorkerState, wait_on};
 use crate::{Deadline, Event, Worker};
 
@@ -30,22 +33,25 @@ impl PeerId {
     }
 }
 
-/// One peer's connection has ended, or its mailbox is on another worker. It is reported once, and the other peers go on.
+/// One peer's connection has ended, its mailbox is on another worker, or it sent an unknown kind. It is
+/// reported once, and the other peers go on.
 #[derive(Clone, Copy, Debug, Error, PartialEq, Eq)]
 #[error("peer {}: {error}", peer.index)]
 #[non_exhaustive]
 pub struct PeerError {
-    /// Whose. Its mailbox is no longer polled, and stays until it is [removed](FanIn::remove).
+    /// Whose. Except after [`MailboxError::UnknownKind`] its mailbox is no longer polled, and stays until it is
+    /// [removed](FanIn::remove).
     pub peer: PeerId,
     /// Why.
     pub error: MailboxError,
 }
 
-/// What a [`FanIn`] can hold: a [`Mailbox`] or [`Records`].
+/// What a [`FanIn`] can hold: a [`Mailbox`], [`Messages`] or [`Records`].
 #[expect(private_bounds, reason = "it seals the trait, and keeps generic code from the internals")]
 pub trait Member<'w>: sealed::Member<'w> {}
 
 impl<'w, S, R> Member<'w> for Mailbox<'w, S, R> {}
+impl<'w, S, R> Member<'w> for Messages<'w, S, R> {}
 impl<'w> Member<'w> for Records<'w> {}
 
 mod sealed {
@@ -55,25 +61,20 @@ mod sealed {
     }
 }
 
-impl<'w, S, R> sealed::Member<'w> for Mailbox<'w, S, R> {
-    fn channel(&self) -> &Channel {
-        &self.channel
-    }
+macro_rules! members {
+    ($($name:ident<$($parameter:ident),*>)*) => {$(
+        impl<'w, $($parameter),*> sealed::Member<'w> for $name<'w, $($parameter),*> {
+            fn channel(&self) -> &Channel {
+                &self.channel
+            }
 
-    fn channel_mut(&mut self) -> &mut Channel {
-        &mut self.channel
-    }
+            fn channel_mut(&mut self) -> &mut Channel {
+                &mut self.channel
+            }
+        }
+    )*};
 }
-
-impl<'w> sealed::Member<'w> for Records<'w> {
-    fn channel(&self) -> &Channel {
-        &self.channel
-    }
-
-    fn channel_mut(&mut self) -> &mut Channel {
-        &mut self.channel
-    }
-}
+members!(Mailbox<S, R> Messages<S, R> Records<>);
 
 #[derive(Debug)]
 struct Slot<M> {
@@ -115,6 +116,7 @@ pub struct FanIn<'w, M> {
     room: Readiness,
     /// The upper half of its members' tokens.
     mark: u32,
+    counters: Arc<FanInCounters>,
     _lease: Lease<'w>,
 }
 
@@ -136,6 +138,7 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
             has_news_for_sender: Cell::new(false),
             room: Readiness::new(&worker.state().lists, Some(token)),
             mark,
+            counters: Arc::default(),
             _lease: Lease::default(),
         }
     }
@@ -153,6 +156,7 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         (slot.mailbox, slot.serial, slot.state) = (Some(mailbox), slot.serial + 1, SlotState::Lent);
         let peer = PeerId { index, serial: slot.serial };
         self.len += 1;
+        self.counters.inserted.add(1);
         self.attach(index);
         self.ready.mark(index);
         peer
@@ -189,6 +193,7 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         }
         self.ready.remove_key(peer.index);
         self.len -= 1;
+        self.counters.removed.add(1);
         Some(mailbox)
     }
 
@@ -227,6 +232,16 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
     /// Whether it holds none.
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// What it has done so far.
+    pub fn stats(&self) -> FanInStats {
+        self.counters.read()
+    }
+
+    /// Gives the same as [`Self::stats`] on any thread.
+    pub fn stats_reader(&self) -> Reader<FanInStats> {
+        Reader::new(self.counters.clone())
     }
 
     /// Whether the worker may sleep without missing a message from any member, or room in one that
@@ -276,6 +291,7 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
     #[inline(never)]
     fn begin_round(&mut self) {
         self.worker.state().find_messages();
+        self.counters.rounds.add(1);
         self.round = self.ready.len().min(LONGEST_ROUND);
         if self.round > 1 {
             let channel =
@@ -350,13 +366,18 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
                 self.room.raise_event();
             }
             let message = received.map_err(|error| {
-                slot.state = SlotState::Ended;
+                self.counters.errors.add(1);
+                match error {
+                    MailboxError::UnknownKind { .. } => self.ready.mark(index),
+                    _ => slot.state = SlotState::Ended,
+                }
                 PeerError { peer, error }
             })?;
             if channel.is_polled() || channel.has_input() {
                 self.ready.mark(index);
             }
             if let Some(message) = message {
+                self.counters.received.add(1);
                 return Ok(Some((peer, message)));
             }
         }
@@ -381,6 +402,7 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         } else if has_ended {
             false
         } else {
+            self.counters.errors.add(1);
             return Err(PeerError { peer, error: MailboxError::WrongWorker });
         };
         if is_live {
@@ -422,21 +444,23 @@ impl<M> Slot<M> {
     }
 }
 
-impl<'w, S: Layout, R: Layout> FanIn<'w, Mailbox<'w, S, R>> {
-    /// Takes a message from the next peer in turn that has one.
-    #[inline]
-    pub fn try_recv(&mut self) -> Result<Option<(PeerId, R)>, PeerError> {
-        self.poll(|mailbox| mailbox.channel.receive_typed())
-    }
+macro_rules! typed_fan_in {
+    ($($name:ident: $bound:ident),*) => {$(
+        impl<'w, S: $bound, R: $bound> FanIn<'w, $name<'w, S, R>> {
+            /// Takes a message from the next peer in turn that has one.
+            #[inline]
+            pub fn try_recv(&mut self) -> Result<Option<(PeerId, R)>, PeerError> {
+                self.poll(|mailbox| mailbox.take())
+            }
 
-    /// Waits for a message until `deadline`, and then gives `None`.
-    pub fn recv(
-        &mut self,
-        deadline: impl Into<Deadline>,
-    ) -> Result<Option<(PeerId, R)>, PeerError> {
-        self.wait(deadline.into(), |mailbox| mailbox.channel.receive_typed())
-    }
+            /// Waits for a message until `deadline`, and then gives `None`.
+            pub fn recv(&mut self, deadline: impl Into<Deadline>) -> Result<Option<(PeerId, R)>, PeerError> {
+                self.wait(deadline.into(), |mailbox| mailbox.take())
+            }
+        }
+    )*};
 }
+typed_fan_in!(Mailbox: Layout, Messages: Message);
 
 impl<'w> FanIn<'w, Records<'w>> {
     /// Takes a record from the next peer in turn that has one.

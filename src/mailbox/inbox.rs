@@ -24,6 +24,28 @@ pub(super) enum Found {
     Whole { header: u64 },
 }
 
+/// The start of a record, which is all of it if its header says that it is short.
+pub(super) struct Short<'a> {
+    pub header: u64,
+    window: &'a [AtomicU64; 8],
+    framing: Framing,
+}
+
+impl Short<'_> {
+    /// `payload` has the length that the header gives, which is at most [`SHORT`].
+    #[inline(always)]
+    pub fn copy(&self, payload: &mut [u8]) {
+        let (len, mut copy) = (payload.len(), [0u64; 7]);
+        let words = len.div_ceil(8);
+        let (first, skip) =
+            if self.framing == Framing::Stamped { (7 - words, words * 8 - len) } else { (1, 0) };
+        // This is what orders the load of the header before those of the payload.
+        after_device_wrote();
+        load(&self.window[first..first + words], &mut copy);
+        payload.copy_from_slice(&copy.bytes()[skip..skip + len]);
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Inbox {
     pub(super) region: Region,
@@ -60,28 +82,35 @@ impl Inbox {
         self.region.words().as_chunks().0.get(self.lap.window(self.position, &self.geometry))
     }
 
+    /// The next record, if its header has come. A checksummed one needs more than that.
+    #[inline(always)]
+    pub(super) fn short(&self, framing: Framing) -> Option<Short<'_>> {
+        let window = self.window()?;
+        let header = match framing {
+            Framing::Stamped => window[7].load(Relaxed),
+            Framing::Immediate => window[0].load(Relaxed),
+            Framing::Checksummed => return None,
+        };
+        (Header::lap_of(header) == self.lap.number).then_some(Short { header, window, framing })
+    }
+
+    /// That record again, by the `header` that it had.
+    #[inline(always)]
+    pub(super) fn short_with(&self, framing: Framing, header: u64) -> Option<Short<'_>> {
+        Some(Short { header, window: self.window()?, framing })
+    }
+
     /// Copies out the next record if it is whole and exactly fills `payload`, which holds at most
     /// [`SHORT`] bytes, and returns its header. `None` means that this fast path does not
     /// apply, not that the ring is empty: ask [`Self::examine`].
     #[inline(always)]
     pub(super) fn copy_exact(&self, framing: Framing, payload: &mut [u8]) -> Option<u64> {
-        let (len, window) = (payload.len(), self.window()?);
-        let words = len.div_ceil(8);
-        let mut copy = [0u64; 7];
-        let fits =
-            |header| Header::lap_of(header) == self.lap.number && Header::len_of(header) == len;
-        let (header, first, skip) = match framing {
-            Framing::Stamped => (window[7].load(Acquire), 7 - words, words * 8 - len),
-            Framing::Immediate => (window[0].load(Acquire), 1, 0),
-            Framing::Checksummed => return self.copy_exact_checksummed(payload),
-        };
-        if !fits(header) {
-            return None;
+        if framing == Framing::Checksummed {
+            return self.copy_exact_checksummed(payload);
         }
-        after_device_wrote();
-        load(&window[first..first + words], &mut copy);
-        payload.copy_from_slice(&copy.bytes()[skip..skip + len]);
-        Some(header)
+        let short = self.short(framing).filter(|it| Header::len_of(it.header) == payload.len())?;
+        short.copy(payload);
+        Some(short.header)
     }
 
     #[inline(always)]
@@ -142,7 +171,7 @@ impl Inbox {
             let vacant = polled && at.is_vacant(Header::lap_of(header));
             return if vacant { Ok(Found::Nothing) } else { Err(Violation::Stamp(header)) };
         }
-        let len = Header::len_of(header);
+        let len = geometry.len_of(header);
         let agreed = (geometry.min_len..=geometry.max_len).contains(&len);
         let whole = match geometry.framing {
             // Its bytes land in any order, so a wild length may be half of a good one.
@@ -156,7 +185,7 @@ impl Inbox {
 
     fn is_stamped_throughout(&self, at: Place, header: u64) -> Result<bool, Violation> {
         let (line, footprint) =
-            (self.geometry.line, self.geometry.footprint(Header::len_of(header)));
+            (self.geometry.line, self.geometry.footprint(self.geometry.len_of(header)));
         // Backwards, since the last line is the likeliest to be missing.
         for start in (line..footprint).step_by(line).rev() {
             match self.word(at.offset + start + line - 8) {
@@ -171,7 +200,9 @@ impl Inbox {
 
     fn verify(&mut self, at: Place, header: u64) -> bool {
         let claimed = self.word(at.offset + 8);
-        let Some(copy) = self.verified.get_mut(..Header::len_of(header)) else { return false };
+        let Some(copy) = self.verified.get_mut(..self.geometry.len_of(header)) else {
+            return false;
+        };
         self.region.read(at.offset + 16, copy).is_ok()
             && checksum(self.epoch, at.position, header, copy) == claimed
     }

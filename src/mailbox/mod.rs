@@ -1,8 +1,9 @@
 //! Mailboxes: rings of messages that one WRITE fills, and that hand over only whole messages.
 //!
 //! - [`Mailbox`] carries one [layout](mod@crate::layout) in each direction.
+//! - [`Messages`] carries a message set, whose kinds are layouts.
 //! - [`Records`] carries byte strings of varying length.
-//! - [`FanIn`] receives from many of either, fairly.
+//! - [`FanIn`] receives from many of any of those, fairly.
 //!
 //! They connect like any [`Endpoint`](crate::connect::Endpoint). [`Arrival`] chooses how a receiver
 //! learns that a message is whole.
@@ -13,6 +14,7 @@ mod endpoint;
 mod error;
 mod fan_in;
 mod inbox;
+mod message;
 mod options;
 mod outbox;
 mod receive;
@@ -32,5 +34,5 @@ pub use fan_in::{FanIn, Member, PeerError, PeerId};
 pub use options::{Arrival, MailboxOptions};
 pub use records::Records;
 pub(crate) use ring::ShortRecord;
-pub use stats::MailboxStats;
-pub use typed::Mailbox;
+pub use stats::{FanInStats, MailboxStats, Occupancy};
+pub use typed::{Mailbox, Messages};

@@ -8,6 +8,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bluebell_layouts::mailbox::{CREDIT_MASK, Framing, Header, checksum};
 
 use super::ring::{Geometry, Lap, Place, WINDOW};
+use super::send::Record;
 use crate::{Region, RemoteSpan, Span};
 
 /// Positions below which a short record takes the fast path: it has credit, lies in the current lap
@@ -106,11 +107,11 @@ impl Outbox {
 
     /// The header of the next record, which is below an inline limit.
     #[inline(always)]
-    pub(super) fn short_header(&self, len: usize, credit: u64) -> [u8; 8] {
+    pub(super) fn short_header(&self, len: usize, tag: u16, credit: u64) -> [u8; 8] {
         // By halves, which needs no shifts.
         let upper = (credit & CREDIT_MASK) as u32 | self.stamp;
         let mut header = [0; 8];
-        header[..4].copy_from_slice(&(len as u32).to_le_bytes());
+        header[..4].copy_from_slice(&Header::tagged(len, tag).to_le_bytes());
         header[4..].copy_from_slice(&upper.to_le_bytes());
         header
     }
@@ -140,10 +141,10 @@ impl Outbox {
         &mut self,
         at: Place,
         credit: u64,
-        [mut head, mut body]: [&[u8]; 2],
+        Record { tag, parts: [mut head, mut body] }: Record<'_>,
     ) -> Option<Range<usize>> {
         let len = head.len() + body.len();
-        let header = Header::pack(len as u32, credit, at.lap);
+        let header = Header::pack(Header::tagged(len, tag), credit, at.lap);
         let put = |offset: usize, bytes: &[u8]| {
             store(self.staging.words(), at.offset + offset, bytes).map(|()| offset + bytes.len())
         };

@@ -21,20 +21,21 @@ impl Channel {
     ///
     /// Nothing here lends a record to code that is out of line, so its words can stay in registers.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_short<T>(
+    pub(super) fn take_short<T>(
         &mut self,
         mut read: impl FnMut(&Inbox, Framing) -> Option<(u64, T)>,
-    ) -> Result<Option<T>, MailboxError> {
+    ) -> Option<T> {
         // Each mode has its own arm, so that the mode is tested for only once.
-        Ok(if self.inbox.is_stamped {
+        if self.inbox.is_stamped {
             self.take_as(Framing::Stamped, &mut read)
         } else if self.inbox.geometry.framing == Framing::Checksummed {
             self.take_as(Framing::Checksummed, &mut read)
-        } else if self.is_announced()? {
+        } else if matches!(self.is_announced(), Ok(true)) {
             self.take_as(Framing::Immediate, &mut read)
         } else {
+            // An error is kept, and the general path gives it.
             None
-        })
+        }
     }
 
     #[inline(always)]
@@ -55,9 +56,9 @@ impl Channel {
         &mut self,
         record: &mut [u8],
         wanted: impl Fn(&[u8]) -> bool,
-    ) -> Result<bool, MailboxError> {
+    ) -> bool {
         if record.len() > SHORT || record.len() > self.inbox.geometry.max_len {
-            return Ok(false);
+            return false;
         }
         let taken = self.take_short(
             #[inline(always)]
@@ -68,7 +69,7 @@ impl Channel {
                 wanted(record).then_some((header, ()))
             },
         );
-        Ok(taken?.is_some())
+        taken.is_some()
     }
 
     /// Copies the next record into `copy` by the fast path, and takes it if `accept`, which is told
@@ -78,7 +79,7 @@ impl Channel {
         &mut self,
         copy: &mut ShortRecord,
         mut accept: impl FnMut(&ShortRecord, Range<usize>) -> Option<T>,
-    ) -> Result<Option<T>, MailboxError> {
+    ) -> Option<T> {
         self.take_short(
             #[inline(always)]
             |inbox, framing| {
@@ -98,7 +99,7 @@ impl Channel {
                     Some((inbox.copy_exact(framing, message.bytes_mut())?, message))
                 },
             );
-            if let Some(message) = taken? {
+            if let Some(message) = taken {
                 return Ok(Some(message));
             }
         }
@@ -115,7 +116,7 @@ impl Channel {
         buffer: &mut [u8],
     ) -> Result<Option<Range<usize>>, MailboxError> {
         if let Some(copy) = buffer.first_chunk_mut()
-            && let Some(record) = self.take_short_if(copy, |_, record| Some(record))?
+            && let Some(record) = self.take_short_if(copy, |_, record| Some(record))
         {
             return Ok(Some(record));
         }
@@ -124,7 +125,7 @@ impl Channel {
 
     /// In immediate mode, false if the ring means nothing until another completion comes.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn is_announced(&mut self) -> Result<bool, MailboxError> {
+    pub(super) fn is_announced(&mut self) -> Result<bool, MailboxError> {
         if self.inbox.announced != 0 {
             return Ok(true);
         }
@@ -188,29 +189,41 @@ impl Channel {
     /// General path: copies the next record to the start of `buffer`, and returns its length.
     #[inline(never)]
     pub(super) fn receive_any(&mut self, buffer: &mut [u8]) -> Result<Option<usize>, MailboxError> {
-        if !self.is_polled() && !self.is_announced()? {
-            return self.check_input().map(|()| None);
-        }
-        let header = match self.inbox.examine(self.inbox.next()) {
-            Ok(Found::Whole { header }) => header,
-            Ok(Found::Nothing) => return self.check_input().map(|()| None),
-            Ok(Found::Part) => return self.await_rest().map(|()| None),
-            Err(violation) => return Err(self.reject(violation)),
-        };
+        let Some(header) = self.find_next()? else { return Ok(None) };
         let len = Header::len_of(header);
         let payload = buffer.get_mut(..len).ok_or(MailboxError::BufferTooSmall { len })?;
         self.inbox.copy(payload).map_err(|violation| self.reject(violation))?;
+        self.release_next(header, len);
+        Ok(Some(len))
+    }
+
+    /// The header of the next record, if that is whole.
+    #[inline(always)]
+    pub(super) fn find_next(&mut self) -> Result<Option<u64>, MailboxError> {
+        if !self.is_polled() && !self.is_announced()? {
+            return self.check_input().map(|()| None);
+        }
+        match self.inbox.examine(self.inbox.next()) {
+            Ok(Found::Whole { header }) => Ok(Some(header)),
+            Ok(Found::Nothing) => self.check_input().map(|()| None),
+            Ok(Found::Part) => self.await_rest().map(|()| None),
+            Err(violation) => Err(self.reject(violation)),
+        }
+    }
+
+    /// Has done with that record.
+    #[inline(always)]
+    pub(super) fn release_next(&mut self, header: u64, len: usize) {
         let slots = self.inbox.geometry.slots_for(len);
         if slots > 1 || self.inbox.geometry.framing == Framing::Checksummed {
             self.inbox.scrub(slots);
         }
         self.release(self.inbox.geometry.framing, header, self.inbox.position + slots as u64);
-        Ok(Some(len))
     }
 
     /// Gives the next record's slots, which end at `position`, back to the peer.
     #[inline(always)]
-    fn release(&mut self, framing: Framing, header: u64, position: u64) {
+    pub(super) fn release(&mut self, framing: Framing, header: u64, position: u64) {
         if framing == Framing::Immediate {
             self.inbox.announced -= 1;
         }

@@ -9,10 +9,11 @@ use bluebell_layouts::mailbox::{MailboxKeys, MailboxTerms};
 
 use super::channel::Channel;
 use super::ring::{Contents, SHORT};
+use super::send::Record;
 use super::{Arrival, MailboxError, MailboxOptions, endpoint, terms};
 use crate::connect::{Capabilities, ConnectError, Endpoint, Link, Plan, Protocol};
 use crate::transport::rc::QueueSizes;
-use crate::worker::{Source, Waitable};
+use crate::worker::{Source, Waitable, portable};
 use crate::{Deadline, QueueOptions, QueuePair};
 
 /// One end of a connection that carries records of 0 to [`max_record`](Self::max_record) bytes:
@@ -51,7 +52,9 @@ impl<'w> Records<'w> {
     /// They take one doorbell and one WRITE, or two WRITEs where they cross the ring's end.
     pub fn try_send_batch(&mut self, records: &[impl AsRef<[u8]>]) -> Result<usize, MailboxError> {
         records.iter().try_for_each(|record| self.check_len(record.as_ref().len()))?;
-        let sent = self.channel.send_batch(records.iter().map(AsRef::as_ref));
+        let sent = self
+            .channel
+            .send_batch(records.iter().map(|it| Record { tag: 0, parts: [it.as_ref(), &[]] }));
         let lens = records.iter().take(sent.unwrap_or(0)).map(|record| record.as_ref().len());
         self.channel.counters.sent_bytes.add(lens.sum::<usize>() as u64);
         self.channel.after_send(sent.is_ok());
@@ -174,7 +177,32 @@ impl<'w> Endpoint<'w> for Records<'w> {
 }
 
 impl<'w> Protocol<'w> for Records<'w> {
+    type Prepared = endpoint::Prepared;
     endpoint::common_protocol!();
+
+    fn agree(
+        ours: &MailboxTerms,
+        theirs: &MailboxTerms,
+        shared: Capabilities,
+    ) -> Result<MailboxTerms, ConnectError> {
+        terms::agree(&[], ours, theirs, shared)
+    }
+
+    fn prepare(
+        link: &Link,
+        options: &MailboxOptions,
+        terms: &MailboxTerms,
+    ) -> Result<(Self::Prepared, MailboxKeys), ConnectError> {
+        endpoint::prepare(link, options, Self::contents(&options.under(terms)))
+    }
+
+    fn establish(
+        linked: crate::connect::LinkedQueue<'w>,
+        ours: Self::Prepared,
+        theirs: &MailboxKeys,
+    ) -> Result<Self, ConnectError> {
+        endpoint::establish(linked, ours, theirs).map(Self::over)
+    }
 
     fn terms(
         options: &MailboxOptions,
@@ -195,3 +223,5 @@ impl fmt::Debug for Records<'_> {
         self.channel.describe("Records", f)
     }
 }
+
+portable!(Records<'w>);

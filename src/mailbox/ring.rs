@@ -3,7 +3,7 @@
 //! A record is never split at the ring's end. One that starts near the end runs on into an overflow
 //! area, and the slots that it would have taken at the start are skipped.
 
-use bluebell_layouts::Layout;
+use bluebell_layouts::Description;
 use bluebell_layouts::mailbox::{Control, Framing, next_lap};
 
 /// The longest payload that shares 64 bytes with its header.
@@ -29,19 +29,47 @@ pub(super) const START: usize = size_of::<Control>();
 /// What travels in one direction.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Contents {
-    Typed { size: usize, line: usize, slot: Option<usize>, slots: usize },
-    Records { max_len: usize, line: usize, ring_bytes: usize, announced_slots: usize },
+    /// Each has `size` bytes, in a slot that would hold `room`.
+    Typed {
+        size: usize,
+        room: usize,
+        line: usize,
+        slot: Option<usize>,
+        slots: usize,
+    },
+    Records {
+        max_len: usize,
+        line: usize,
+        ring_bytes: usize,
+        announced_slots: usize,
+    },
+    /// Tagged records, in a ring that holds `slots` of the longest.
+    Set {
+        max_len: usize,
+        slots: usize,
+    },
 }
 
 impl Contents {
-    pub(super) fn typed<T: Layout>(slots: usize) -> Self {
-        Self::Typed { size: size_of::<T>(), line: T::LINE, slot: T::SLOT, slots }
+    /// For a receiver whose longest message has `room` bytes. A layout travels in `size`.
+    pub(super) fn of(message: &Description, slots: usize, size: usize, room: usize) -> Self {
+        let (_, line, slot) = message.parts();
+        match message.kinds() {
+            // With one slot, a long record could wait for credit that its receiver keeps back.
+            Some(_) => Self::Set { max_len: room, slots: slots.max(2) },
+            None => Self::Typed { size, room, line, slot, slots },
+        }
+    }
+
+    /// As this end would receive them from a peer that declares the same.
+    pub(super) fn declared(message: &Description, slots: usize) -> Self {
+        Self::of(message, slots, message.size(), message.size())
     }
 
     /// The most receives that these contents, or any smaller that the ends settle on, can need.
     pub(super) fn most_receives(self) -> u64 {
         receives_for(match self {
-            Self::Typed { slots, .. } => slots,
+            Self::Typed { slots, .. } | Self::Set { slots, .. } => slots,
             Self::Records { line, ring_bytes, announced_slots, .. } => {
                 (ring_bytes / line).min(announced_slots)
             }
@@ -50,8 +78,13 @@ impl Contents {
 
     pub(super) fn geometry(self, framing: Framing) -> Geometry {
         let (line, stride, slots, min_len, max_len) = match self {
-            Self::Typed { size, line, slot, slots } => {
-                (line, slot.unwrap_or(framing.footprint(size, line)), slots, size, size)
+            Self::Typed { size, room, line, slot, slots } => {
+                (line, slot.unwrap_or(framing.footprint(room, line)), slots, size, size)
+            }
+            Self::Set { max_len, slots } => {
+                let longest = framing.footprint(max_len, WINDOW);
+                let stride = if framing == Framing::Immediate { longest } else { WINDOW };
+                (WINDOW, stride, slots * (longest / stride), 0, max_len)
             }
             Self::Records { max_len, line, ring_bytes, announced_slots } => {
                 let stride = match framing {
@@ -64,7 +97,8 @@ impl Contents {
         let window = if framing == Framing::Stamped { line - WINDOW } else { 0 };
         let (slots, end) = (slots as u64, START + slots * stride);
         let windows = stride / WINDOW;
-        Geometry { framing, line, window, stride, windows, slots, end, min_len, max_len }
+        let len_mask = if matches!(self, Self::Set { .. }) { u16::MAX.into() } else { u32::MAX };
+        Geometry { len_mask, framing, line, window, stride, windows, slots, end, min_len, max_len }
     }
 }
 
@@ -84,9 +118,16 @@ pub(super) struct Geometry {
     pub(super) end: usize,
     pub(super) min_len: usize,
     pub(super) max_len: usize,
+    /// The bits of a header that are its length and no tag.
+    len_mask: u32,
 }
 
 impl Geometry {
+    #[inline(always)]
+    pub(super) fn len_of(&self, header: u64) -> usize {
+        (header as u32 & self.len_mask) as usize
+    }
+
     /// The bytes of whole lines that a payload of `len` bytes takes.
     pub(super) fn footprint(&self, len: usize) -> usize {
         self.framing.footprint(len, self.line)

@@ -12,6 +12,22 @@ use crate::{Batch, Inline, RemoteSpan, op};
 /// The most inline bytes of a WRITE whose WQE fits a 256-byte BlueFlame half.
 pub(super) const MAX_INLINE: usize = 220;
 
+/// A record to be sent.
+#[derive(Clone, Copy)]
+pub(super) struct Record<'a> {
+    /// Its kind in a set, and otherwise zero.
+    pub tag: u16,
+    /// They travel end to end.
+    pub parts: [&'a [u8]; 2],
+}
+
+impl Record<'_> {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.parts[0].len() + self.parts[1].len()
+    }
+}
+
 /// Records that lie end to end in the ring, and so travel in one WRITE.
 #[derive(Clone, Debug)]
 struct RecordRun {
@@ -25,14 +41,24 @@ impl Channel {
     /// Sends `head` and `body` as one record, whose length the caller has checked.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn send(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
+        self.send_tagged(0, head, body)
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn send_tagged(
+        &mut self,
+        tag: u16,
+        head: &[u8],
+        body: &[u8],
+    ) -> Result<(), MailboxError> {
         let len = head.len() + body.len();
         if len > SHORT {
-            return self.send_long([head, body]);
+            return self.send_long(tag, [head, body]);
         }
         loop {
             let outbox = &self.outbox;
             let (position, credit) = (outbox.position, self.inbox.position);
-            let header = outbox.short_header(len, credit);
+            let header = outbox.short_header(len, tag, credit);
             if position < outbox.inline_limits.stamped {
                 let to = outbox.short_target(SHORT - len, len + 8);
                 self.post_short([head, body, &header], to, false)?;
@@ -58,7 +84,7 @@ impl Channel {
             return Ok(());
         }
         // A copy, so that the parts need not be in memory on the paths above.
-        self.send_long([join(&mut [0; 64], [head, body, &[]]), &[]])
+        self.send_long(tag, [join(&mut [0; 64], [head, body, &[]]), &[]])
     }
 
     /// Finds room for a short record. False if it cannot go inline.
@@ -93,10 +119,11 @@ impl Channel {
     }
 
     #[inline(never)]
-    fn send_long(&mut self, parts: [&[u8]; 2]) -> Result<(), MailboxError> {
-        self.reserve(self.outbox.geometry.slots_for(parts[0].len() + parts[1].len()))?;
+    fn send_long(&mut self, tag: u16, parts: [&[u8]; 2]) -> Result<(), MailboxError> {
+        let record = Record { tag, parts };
+        self.reserve(self.outbox.geometry.slots_for(record.len()))?;
         let start = self.outbox.next();
-        let run = self.stage(start, &mut [parts].into_iter().peekable());
+        let run = self.stage(start, &mut [record].into_iter().peekable());
         self.post(&run)
     }
 
@@ -104,7 +131,7 @@ impl Channel {
     /// caller has checked their lengths.
     pub(super) fn send_batch<'a>(
         &mut self,
-        records: impl Iterator<Item = &'a [u8]> + Clone,
+        records: impl Iterator<Item = Record<'a>> + Clone,
     ) -> Result<usize, MailboxError> {
         let geometry = self.outbox.geometry;
         let needs = records.clone().map(|record| geometry.slots_for(record.len()));
@@ -112,7 +139,7 @@ impl Channel {
             Ok(()) | Err(MailboxError::Full) => {}
             Err(error) => return Err(error),
         }
-        let mut records = records.map(|record| [record, &[][..]]).peekable();
+        let mut records = records.peekable();
         if records.peek().is_none() {
             return Ok(0);
         }
@@ -136,16 +163,15 @@ impl Channel {
     fn stage<'a>(
         &mut self,
         start: Place,
-        records: &mut core::iter::Peekable<impl Iterator<Item = [&'a [u8]; 2]>>,
+        records: &mut core::iter::Peekable<impl Iterator<Item = Record<'a>>>,
     ) -> RecordRun {
         let outbox = &mut self.outbox;
         let mut run = RecordRun { bytes: 0..0, records: 0, next: start };
-        while let Some(&parts) = records.peek()
-            && let len = parts[0].len() + parts[1].len()
-            && let slots = outbox.geometry.slots_for(len)
+        while let Some(&record) = records.peek()
+            && let slots = outbox.geometry.slots_for(record.len())
             && run.next.position + slots as u64 <= outbox.limit()
             && run.next.lap == start.lap
-            && let Some(bytes) = outbox.stage(run.next, self.inbox.position, parts)
+            && let Some(bytes) = outbox.stage(run.next, self.inbox.position, record)
         {
             run.bytes = if run.records == 0 { bytes } else { run.bytes.start..bytes.end };
             run.records += 1;

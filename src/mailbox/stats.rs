@@ -27,7 +27,38 @@ statistics! {
         credit_writes,
         /// Polls that found a message only partly placed.
         incomplete_polls,
+        /// Messages of a set that were skipped, because their kind was unknown.
+        unknown_kinds,
     }
+}
+
+statistics! {
+    /// What a fan-in has done. Each member counts its own messages too.
+    pub struct FanInStats from FanInCounters {
+        /// Messages received.
+        received,
+        /// Times that it looked for members that had become ready.
+        rounds,
+        /// Members inserted.
+        inserted,
+        /// Members removed.
+        removed,
+        /// Errors reported of members.
+        errors,
+    }
+}
+
+/// How full a mailbox's two rings are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Occupancy {
+    /// The messages that have arrived whole, and have not been received yet.
+    pub waiting: usize,
+    /// The slots of the peer's ring that this end has filled, and has not heard to be free again. A peer may
+    /// keep back word of a quarter of its ring.
+    pub unreleased: usize,
+    /// All the slots of that ring. A record, or a long kind of a set, may take several.
+    pub slots: usize,
 }
 
 /// A channel's counters. Only records of varying length have their bytes counted; those of a typed

@@ -3,18 +3,20 @@
 use alloc::format;
 use core::fmt::Display;
 
-use bluebell_layouts::Layout;
-use bluebell_layouts::Signature;
+use alloc::vec::Vec;
 use bluebell_layouts::mailbox::{Framing, MailboxTerms, VERSION};
+use bluebell_layouts::{Description, Layout, Signature};
 
-use super::ring::{Contents, MAX_SLOTS};
+use super::ring::{Contents, Geometry, MAX_SLOTS};
 use super::{Arrival, MailboxOptions};
-use crate::connect::{Capabilities, ConnectError};
+use crate::connect::{Capabilities, ConnectError, Topic, compare_signatures};
 
 /// A batch can fill a ring with one WRITE, and devices promise no longer message than this.
-const MAX_RING_BYTES: usize = 1 << 30;
+pub(super) const MAX_RING_BYTES: usize = 1 << 30;
 
-pub(super) fn typed<S: Layout, R: Layout>(
+/// For an end that sends the first of `messages`, and receives the second.
+pub(super) fn typed(
+    messages: [Description; 2],
     options: &MailboxOptions,
 ) -> Result<MailboxTerms, ConnectError> {
     let slots = options.slots;
@@ -23,16 +25,8 @@ pub(super) fn typed<S: Layout, R: Layout>(
             "`slots` is {slots}; make it 1 to {MAX_SLOTS}"
         )));
     }
-    for contents in [Contents::typed::<S>(slots), Contents::typed::<R>(slots)] {
-        let strides = Arrival::ALL.iter().map(|mode| contents.geometry(mode.framing()).stride);
-        let stride = strides.max().unwrap_or(0);
-        if stride.saturating_mul(slots) > MAX_RING_BYTES {
-            return Err(ConnectError::unsupported(format!(
-                "{slots} slots of {stride} bytes exceed 1 GiB; use fewer"
-            )));
-        }
-    }
-    let (sends, receives) = (Signature::of::<S>(), Signature::of::<R>());
+    messages.iter().try_for_each(|message| check_size(Contents::declared(message, slots)))?;
+    let [sends, receives] = messages.each_ref().map(Signature::sketched);
     Ok(MailboxTerms {
         version: VERSION,
         slots: slots as u32,
@@ -40,6 +34,28 @@ pub(super) fn typed<S: Layout, R: Layout>(
         receives,
         ..MailboxTerms::zeroed()
     })
+}
+
+pub(super) fn check_size(contents: Contents) -> Result<(), ConnectError> {
+    Arrival::ALL.iter().try_for_each(|mode| {
+        let Geometry { slots, stride, .. } = contents.geometry(mode.framing());
+        if stride * slots as usize > MAX_RING_BYTES || slots > MAX_SLOTS as u64 {
+            return Err(ConnectError::unsupported(format!(
+                "{slots} slots of {stride} bytes exceed 1 GiB or {MAX_SLOTS} slots; use fewer"
+            )));
+        }
+        Ok(())
+    })
+}
+
+const WHAT: [&str; 2] = ["layout of what we send", "layout of what we receive"];
+
+pub(super) fn topics([sent, received]: [Description; 2]) -> Vec<Topic> {
+    [
+        Topic::new(WHAT[0], ["sends", "receives"], sent),
+        Topic::new(WHAT[1], ["receives", "sends"], received),
+    ]
+    .into()
 }
 
 pub(super) fn records(options: &MailboxOptions) -> Result<MailboxTerms, ConnectError> {
@@ -93,6 +109,7 @@ fn ring_bytes(options: &MailboxOptions) -> usize {
 
 /// The terms that hold between two ends.
 pub(super) fn agree(
+    messages: &[Description],
     ours: &MailboxTerms,
     theirs: &MailboxTerms,
     shared: Capabilities,
@@ -100,13 +117,9 @@ pub(super) fn agree(
     let kind = |terms: &MailboxTerms| if terms.slots == 0 { "records" } else { "typed messages" };
     same("mailbox version", ours.version, theirs.version)?;
     same("kind of mailbox", kind(ours), kind(theirs))?;
-    for (what, ours, theirs) in [
-        ("layout of what we send", ours.sends, theirs.receives),
-        ("layout of what we receive", ours.receives, theirs.sends),
-    ] {
-        if ours.fingerprint != theirs.fingerprint {
-            return Err(ConnectError::mismatch(what, ours, theirs));
-        }
+    let signatures = [[&ours.sends, &theirs.receives], [&ours.receives, &theirs.sends]];
+    for ((what, &message), signatures) in WHAT.into_iter().zip(messages).zip(signatures) {
+        compare_signatures(what, message, signatures, shared)?;
     }
     if !shared.has(Capabilities::SIZES) {
         same("number of slots", ours.slots, theirs.slots)?;

@@ -9,7 +9,7 @@ use bluebell_layouts::mailbox::{CreditWord, Header, IMMEDIATE_IS_CREDIT};
 use super::channel::Channel;
 use super::receive::PLACEMENT_TIMEOUT;
 use super::ring::START;
-use super::{Arrival, Mailbox, MailboxError, MailboxOptions, Records, Violation};
+use super::{Arrival, FanIn, Mailbox, MailboxError, MailboxOptions, Messages, Records, Violation};
 use crate::connect::{self, ConnectOptions, Disconnected, Endpoint};
 use crate::sim::Simulator;
 use crate::{Inline, Worker, op};
@@ -208,4 +208,54 @@ fn a_checksummed_record_of_another_connection_does_not_verify() {
     receiver.channel.inbox.region.write(START, &first_slot(&heard)).unwrap();
     assert_eq!(receiver.try_recv(), Ok(None));
     assert_eq!(receiver.stats().incomplete_polls, 1);
+}
+
+bluebell_layouts::layout! {
+    enum Pair { Word(u64) = 1, Words([u64; 12]) = 2 }
+    struct Old { id: u64 }
+    struct New { id: u64, #[since(2, default = [2; 9])] more: [u64; 9] }
+}
+
+#[test]
+fn an_unknown_kind_is_reported_and_skipped_and_a_wrong_length_ends_the_connection() {
+    let (_sim, worker) = simulated();
+    let patience = Duration::from_secs(60);
+    for &arrival in Arrival::ALL {
+        let ((mut liar, victim), mut fan_in) =
+            (pair::<Messages<Pair>>(&worker, arrival), FanIn::<Messages<Pair>>::new(&worker));
+        let peer = fan_in.insert(victim);
+        for len in [0, 8, 96] {
+            liar.channel.send_tagged(9, &[1; 96][..len], &[]).unwrap();
+            liar.try_send(&Pair::Word(7)).unwrap();
+            assert_eq!(
+                fan_in.recv(patience).unwrap_err().error,
+                MailboxError::UnknownKind { tag: 9 }
+            );
+            assert_eq!(fan_in.recv(patience), Ok(Some((peer, Pair::Word(7)))));
+        }
+        assert_eq!(fan_in.get(peer).unwrap().stats().unknown_kinds, 3);
+        liar.channel.send_tagged(2, &[1; 8], &[]).unwrap();
+        assert_eq!(
+            fan_in.recv(patience).unwrap_err().error,
+            MailboxError::Protocol(Violation::Length(8))
+        );
+    }
+}
+
+#[test]
+fn a_peer_of_the_first_release_gets_and_gives_the_first_version() {
+    let (_sim, worker) = simulated();
+    let (patience, link) = (Duration::from_secs(60), ConnectOptions::new());
+    let released = link.clone().without_capabilities();
+    for &arrival in Arrival::ALL {
+        let options = MailboxOptions::new().arrival(arrival);
+        let (mut old, mut new): (Mailbox<Old>, Mailbox<New>) =
+            connect::pair_with((&worker, &released, &options), (&worker, &link, &options)).unwrap();
+        for id in 0..200 {
+            old.try_send(&Old { id }).unwrap();
+            let got = new.recv(patience).unwrap();
+            new.try_send(&got).unwrap();
+            assert_eq!((got, old.recv(patience)), (New { id, more: [2; 9] }, Ok(Old { id })));
+        }
+    }
 }

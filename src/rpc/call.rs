@@ -6,7 +6,9 @@ use core::marker::PhantomData;
 use core::pin::Pin;
 use core::task::{Context, Poll, Waker};
 
+use super::payload::{has_versions, own};
 use super::shared::{Handle, Shared};
+use super::versions::{Older, Part};
 use super::wire::{NO_SLOT, SHORT_PAYLOAD};
 use super::{Payload, RpcError};
 use crate::Instant;
@@ -20,6 +22,13 @@ pub(super) struct Hold<'w> {
 }
 
 impl Hold<'_> {
+    /// The version that the call's `R` travels in, unless that is its own.
+    #[inline(always)]
+    pub(super) fn older<R: Payload + ?Sized>(&self) -> Option<Older> {
+        let session = const { has_versions::<R>() }.then(|| self.session.borrow())?;
+        session.wire.versions.older(session.caller.translation(self.index), Part::Reply)
+    }
+
     /// Has the task woken when there is something to take.
     pub(super) fn wake_later(&self, waker: &Waker) {
         if self.session.is_polled() {
@@ -96,10 +105,18 @@ impl<'w, R: Payload + ?Sized> Call<'w, R> {
                 bytes.get(..R::MAX_LEN).and_then(|bytes| R::own(Cow::Borrowed(bytes)))
             }
             // Taken apart, so that the short reply does not have to join it in memory.
-            None => match self.take(R::MAX_LEN > SHORT_PAYLOAD, R::own)? {
-                Ok(reply) => Some(reply),
-                Err(error) => return Some(Err(error)),
-            },
+            None => {
+                let (older, may_be_next) = (self.hold.older::<R>(), R::MAX_LEN > SHORT_PAYLOAD);
+                let reply = if const { has_versions::<R>() } {
+                    self.take(may_be_next, |bytes| own::<R>(bytes, older))
+                } else {
+                    self.take(may_be_next, R::own)
+                };
+                match reply? {
+                    Ok(reply) => Some(reply),
+                    Err(error) => return Some(Err(error)),
+                }
+            }
         };
         Some(reply.ok_or(RpcError::WrongType))
     }

@@ -8,13 +8,15 @@ use super::callee::Service;
 use super::payload::{Outbound, Parts};
 use super::session::Session;
 use super::shared::{Handle, Shared};
+use super::versions::Part;
 use super::{
-    BytePayload, Call, Connection, Method, Payload, RpcError, RpcStats, Stream, StreamMethod,
+    AnyMethod, BytePayload, Call, Connection, Method, Payload, RpcError, RpcStats, Stream,
+    StreamMethod,
 };
 use crate::connect::{Disconnected, Peer};
 use crate::queue::Wakers;
 use crate::stats::{Reader, Source as _};
-use crate::worker::{Source, Status, Waitable, WorkerState};
+use crate::worker::{Bundled, Portable, Resident, Source, Status, Waitable, WorkerState};
 use crate::{Buffer, Deadline, Domain, Instant, Rejected};
 
 /// Calls the peer of one connection. Clones are handles to the same connection.
@@ -228,6 +230,19 @@ impl<'w> Client<'w> {
         self.session.borrow().wire.channel.link.peer().clone()
     }
 
+    /// The version that the layout of `method`'s request travels in: the newest that both ends have. `None`
+    /// unless this end has [declared](super::RpcOptions::method) the method.
+    pub fn request_version(&self, method: impl Into<AnyMethod>) -> Option<u16> {
+        let id = method.into().id();
+        self.session.borrow().wire.versions.version(id, Part::Request)
+    }
+
+    /// The same for its reply.
+    pub fn reply_version(&self, method: impl Into<AnyMethod>) -> Option<u16> {
+        let id = method.into().id();
+        self.session.borrow().wire.versions.version(id, Part::Reply)
+    }
+
     /// The domain that a buffer has to be in for its bytes not to be copied.
     pub fn domain(&self) -> Domain {
         self.session.borrow().wire.channel.link.domain().clone()
@@ -256,6 +271,18 @@ impl<'w> Client<'w> {
 impl<'w> From<Connection<'w>> for Client<'w> {
     fn from(connection: Connection<'w>) -> Self {
         Self::new(connection)
+    }
+}
+
+impl Bundled for Client<'static> {
+    type On<'w> = Client<'w>;
+}
+
+impl Portable for Client<'static> {}
+
+impl Resident for Client<'static> {
+    fn home(client: &Client<'_>) -> Rc<WorkerState> {
+        Rc::clone(client.session.worker())
     }
 }
 

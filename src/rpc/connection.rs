@@ -1,6 +1,8 @@
 //! The handshake: a record mailbox's, with the limits of RPC added.
 
 use alloc::format;
+use alloc::vec::Vec;
+use core::mem;
 
 use bluebell_layouts::mailbox::MailboxTerms;
 use bluebell_layouts::rpc::{Limits, RpcKeys, RpcTerms};
@@ -9,10 +11,11 @@ use super::RpcOptions;
 use super::options::settle;
 use super::session::Session;
 use super::transfer::Slab;
+use super::versions::{Declared, Versions};
 use super::wire::HEADER;
 use crate::QueueOptions;
 use crate::connect::{
-    Capabilities, ConnectError, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol,
+    Capabilities, ConnectError, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol, Topic,
 };
 use crate::mailbox::{MailboxOptions, Prepared, Records};
 use crate::transport::rc::QueueSizes;
@@ -83,6 +86,10 @@ impl<'w> Protocol<'w> for Connection<'w> {
         Ok(RpcTerms { limits, mailbox })
     }
 
+    fn topics(options: &RpcOptions) -> Vec<Topic> {
+        options.methods.iter().flat_map(Declared::topics).collect()
+    }
+
     fn queue<'q>(
         options: &RpcOptions,
         plan: &Plan<RpcTerms>,
@@ -117,12 +124,13 @@ impl<'w> Protocol<'w> for Connection<'w> {
     }
 
     fn establish(
-        linked: LinkedQueue<'w>,
+        mut linked: LinkedQueue<'w>,
         (prepared, options, limits, slabs): Self::Prepared,
         theirs: &RpcKeys,
     ) -> Result<Self, ConnectError> {
+        let versions = Versions::new(&options.methods, mem::take(&mut linked.topics));
         let channel = Records::establish(linked, prepared, &theirs.mailbox)?.into_channel();
-        let session = Session::new(channel, options, limits, slabs, theirs.clock);
+        let session = Session::new(channel, options, (limits, versions), slabs, theirs.clock);
         Ok(Self { session, _lease: Lease::default() })
     }
 
@@ -142,3 +150,5 @@ impl<'w> Protocol<'w> for Connection<'w> {
         self.session.wire.channel.finish_sending()
     }
 }
+
+crate::worker::portable!(Connection<'w>);

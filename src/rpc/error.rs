@@ -112,9 +112,11 @@ impl RpcError {
             MailboxError::Refused(error) => Self::Refused(error),
             MailboxError::Disconnected(why) => Self::Disconnected(why),
             MailboxError::Protocol(violation) => Violation::Mailbox(violation).into(),
-            // RPC has no fan-in, and checks its own lengths, so only a peer can cause one of these.
+            // RPC has no fan-in and no kinds, and checks its own lengths, so only a peer can cause one of these.
             MailboxError::TooLong { .. }
             | MailboxError::BufferTooSmall { .. }
+            | MailboxError::UnknownKind { .. }
+            | MailboxError::PeerLacksKind { .. }
             | MailboxError::WrongWorker => Violation::Length.into(),
         }
     }

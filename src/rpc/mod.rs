@@ -51,6 +51,7 @@ mod stream;
 mod tests;
 mod transfer;
 mod unread;
+mod versions;
 mod wire;
 
 pub use call::Call;

@@ -2,12 +2,14 @@
 
 use alloc::format;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::fmt;
 use core::ops::RangeInclusive;
 
 use bluebell_layouts::rpc::{Header, ITEM_OVERHEAD, LAST_GENERATION, Limits, VERSION};
 
-use super::Discard;
+use super::versions::Declared;
+use super::{Discard, Method, Payload, StreamMethod};
 use crate::MemoryOptions;
 use crate::connect::{Capabilities, ConnectError};
 use crate::mailbox::{Arrival, MailboxOptions};
@@ -55,6 +57,8 @@ pub struct RpcOptions {
     /// The bytes of requests that may wait for room in the ring, once its size has been agreed.
     pub(super) backlog: usize,
     pub(super) hook: Option<Hook>,
+    /// By id.
+    pub(super) methods: Vec<Declared>,
 }
 
 impl RpcOptions {
@@ -71,7 +75,34 @@ impl RpcOptions {
             generations: LAST_GENERATION,
             backlog: 0,
             hook: None,
+            methods: Vec::new(),
         }
+    }
+
+    /// Declares `method` to the peer, whichever end calls it, so that its layouts can gain fields.
+    ///
+    /// Its calls then travel in the newest versions that both ends have declared, or in the first if the peer
+    /// has declared none. A change that is not compatible fails the connection, and names the field. Without
+    /// this, both ends need the very same types, and a call fails with
+    /// [`WrongType`](super::RpcError::WrongType) if they differ.
+    pub fn method<Q: Payload + ?Sized, R: Payload + ?Sized>(self, method: Method<Q, R>) -> Self {
+        self.declare(Declared::new::<Q, R>(method.id()))
+    }
+
+    /// As [`method`](Self::method), for a stream.
+    pub fn stream_method<Q: Payload + ?Sized, R: Payload + ?Sized>(
+        self,
+        method: StreamMethod<Q, R>,
+    ) -> Self {
+        self.declare(Declared::new::<Q, R>(method.id()))
+    }
+
+    fn declare(mut self, method: Declared) -> Self {
+        match self.methods.binary_search_by_key(&method.id, |it| it.id) {
+            Ok(index) => self.methods[index] = method,
+            Err(index) => self.methods.insert(index, method),
+        }
+        self
     }
 
     /// How many calls can be in flight each way, up to [`MAX_CALLS`]. The default is 128.

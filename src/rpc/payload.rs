@@ -6,7 +6,9 @@ use alloc::vec::Vec;
 use bluebell_layouts::Layout;
 use bluebell_layouts::rpc::{BYTES_FINGERPRINT, combine};
 
+use super::versions::Older;
 use crate::Buffer;
+use crate::layout::Description;
 
 /// The type of a request or a reply.
 ///
@@ -31,11 +33,55 @@ pub trait Payload: sealed::Sealed {
     #[doc(hidden)]
     const MAX_LEN: usize = usize::MAX;
     #[doc(hidden)]
+    const LAYOUT: Option<Description> = None;
+    #[doc(hidden)]
+    const HAS_BYTES: bool = true;
+    #[doc(hidden)]
     fn parts<'a>(sent: Self::Sent<'a>) -> [&'a [u8]; 2];
     #[doc(hidden)]
     fn lend(bytes: Cow<'_, [u8]>) -> Option<Self::Lent<'_>>;
     #[doc(hidden)]
     fn own(bytes: Cow<'_, [u8]>) -> Option<Self::Owned>;
+    #[doc(hidden)]
+    fn lend_older(bytes: Cow<'_, [u8]>, _: Older) -> Option<Self::Lent<'_>> {
+        Self::lend(bytes)
+    }
+    #[doc(hidden)]
+    fn own_older(bytes: Cow<'_, [u8]>, _: Older) -> Option<Self::Owned> {
+        Self::own(bytes)
+    }
+}
+
+/// Whether `P` can travel in an older version than its own.
+pub(super) const fn has_versions<P: Payload + ?Sized>() -> bool {
+    matches!(P::LAYOUT, Some(layout) if layout.version() > 1)
+}
+
+#[inline(always)]
+pub(super) fn own<P: Payload + ?Sized>(
+    bytes: Cow<'_, [u8]>,
+    older: Option<Older>,
+) -> Option<P::Owned> {
+    match older {
+        None => P::own(bytes),
+        Some(older) => P::own_older(bytes, older),
+    }
+}
+
+/// The value whose older version is `bytes`.
+fn upgraded<T: Layout>(bytes: &[u8], Older { version, size }: Older) -> Option<T> {
+    let mut value = T::zeroed();
+    value.bytes_mut().get_mut(..size).filter(|_| size == bytes.len())?.copy_from_slice(bytes);
+    T::DESCRIPTION.upgrade(value.bytes_mut(), version);
+    Some(value)
+}
+
+#[inline]
+fn truncate(bytes: &mut Cow<'_, [u8]>, len: usize) {
+    match bytes {
+        Cow::Borrowed(bytes) => *bytes = &bytes[..len],
+        Cow::Owned(bytes) => bytes.truncate(len),
+    }
 }
 
 mod sealed {
@@ -52,6 +98,8 @@ impl<T: Layout> Payload for T {
 
     const FINGERPRINT: u64 = <T as Layout>::FINGERPRINT;
     const MAX_LEN: usize = size_of::<T>();
+    const LAYOUT: Option<Description> = Some(T::DESCRIPTION);
+    const HAS_BYTES: bool = false;
 
     #[inline(always)]
     fn parts<'a>(sent: Self::Sent<'a>) -> [&'a [u8]; 2] {
@@ -66,6 +114,14 @@ impl<T: Layout> Payload for T {
     #[inline(always)]
     fn own(bytes: Cow<'_, [u8]>) -> Option<T> {
         Self::lend(bytes)
+    }
+
+    fn lend_older(bytes: Cow<'_, [u8]>, older: Older) -> Option<T> {
+        upgraded(&bytes, older)
+    }
+
+    fn own_older(bytes: Cow<'_, [u8]>, older: Older) -> Option<T> {
+        upgraded(&bytes, older)
     }
 }
 
@@ -99,6 +155,7 @@ impl<T: Layout> Payload for (T, [u8]) {
     type Owned = (T, Vec<u8>);
 
     const FINGERPRINT: u64 = combine(<T as Layout>::FINGERPRINT, BYTES_FINGERPRINT);
+    const LAYOUT: Option<Description> = Some(T::DESCRIPTION);
 
     #[inline(always)]
     fn parts<'a>((head, bytes): Self::Sent<'a>) -> [&'a [u8]; 2] {
@@ -109,16 +166,24 @@ impl<T: Layout> Payload for (T, [u8]) {
     fn lend(mut bytes: Cow<'_, [u8]>) -> Option<(T, Cow<'_, [u8]>)> {
         let (rest, head) = T::read_from_suffix(&bytes).ok()?;
         let len = rest.len();
-        match &mut bytes {
-            Cow::Borrowed(bytes) => *bytes = &bytes[..len],
-            Cow::Owned(bytes) => bytes.truncate(len),
-        }
+        truncate(&mut bytes, len);
         Some((head, bytes))
     }
 
     #[inline]
     fn own(bytes: Cow<'_, [u8]>) -> Option<(T, Vec<u8>)> {
         Self::lend(bytes).map(|(head, bytes)| (head, bytes.into_owned()))
+    }
+
+    fn lend_older(mut bytes: Cow<'_, [u8]>, older: Older) -> Option<(T, Cow<'_, [u8]>)> {
+        let (head, len) = split_head(&bytes, older.size)?;
+        let head = upgraded(head, older)?;
+        truncate(&mut bytes, len);
+        Some((head, bytes))
+    }
+
+    fn own_older(bytes: Cow<'_, [u8]>, older: Older) -> Option<(T, Vec<u8>)> {
+        Self::lend_older(bytes, older).map(|(head, bytes)| (head, bytes.into_owned()))
     }
 }
 
@@ -139,7 +204,7 @@ pub trait BytePayload: Payload {
     #[doc(hidden)]
     const HEAD_LEN: usize;
     #[doc(hidden)]
-    fn head(bytes: &[u8]) -> Option<Self::Head>;
+    fn head(bytes: &[u8], older: Option<Older>) -> Option<Self::Head>;
     #[doc(hidden)]
     fn split<'a>(sent: Self::Registered<'a>) -> (&'a [u8], Buffer);
     #[doc(hidden)]
@@ -153,7 +218,7 @@ impl BytePayload for [u8] {
 
     const HEAD_LEN: usize = 0;
 
-    fn head(_: &[u8]) -> Option<()> {
+    fn head(_: &[u8], _: Option<Older>) -> Option<()> {
         Some(())
     }
 
@@ -173,8 +238,8 @@ impl<T: Layout> BytePayload for (T, [u8]) {
 
     const HEAD_LEN: usize = size_of::<T>();
 
-    fn head(bytes: &[u8]) -> Option<T> {
-        T::read_from_bytes(bytes).ok()
+    fn head(bytes: &[u8], older: Option<Older>) -> Option<T> {
+        older.map_or_else(|| T::read_from_bytes(bytes).ok(), |older| upgraded(bytes, older))
     }
 
     fn split<'a>((head, buffer): Self::Registered<'a>) -> (&'a [u8], Buffer) {
@@ -184,6 +249,11 @@ impl<T: Layout> BytePayload for (T, [u8]) {
     fn join(head: T, buffer: Buffer) -> (T, Buffer) {
         (head, buffer)
     }
+}
+
+/// What the head of a `P` takes on the wire.
+pub(super) fn head_len<P: BytePayload + ?Sized>(older: Option<Older>) -> usize {
+    older.map_or(P::HEAD_LEN, |older| older.size)
 }
 
 /// The head at the end of a whole payload, and the length of the bytes before it.
@@ -221,6 +291,14 @@ impl<'a> Outbound<'a> {
     /// The second part, if there is a first for it to be the head of.
     pub fn head(&self) -> Option<&'a [u8]> {
         (!self.parts()[0].is_empty()).then_some(self.parts[1])
+    }
+
+    /// Lends it to `send` with `head` in place of its second part.
+    pub fn with_head<T>(&mut self, head: &[u8], send: impl FnOnce(&mut Outbound<'_>) -> T) -> T {
+        let mut changed = Outbound { parts: [self.parts[0], head], buffer: self.buffer.take() };
+        let sent = send(&mut changed);
+        self.buffer = changed.buffer;
+        sent
     }
 
     pub fn buffer(&self) -> Option<&Buffer> {

@@ -5,6 +5,7 @@ use core::pin::Pin;
 use core::task::{Context, Poll};
 
 use super::call::{Hold, hold_source};
+use super::payload::head_len;
 use super::wire::NO_SLOT;
 use super::{BytePayload, Call, RpcError};
 use crate::{Buffer, Instant};
@@ -23,7 +24,8 @@ impl<'w, R: BytePayload + ?Sized> Call<'w, R> {
     /// has named a buffer for them. The call's deadline still runs.
     pub fn head_first(self) -> HeadFirst<'w, R> {
         let hold = self.into_hold();
-        hold.session.borrow().caller.take_head_first(hold.index, R::HEAD_LEN);
+        let len = head_len::<R>(hold.older::<R>());
+        hold.session.borrow().caller.take_head_first(hold.index, len);
         HeadFirst { hold, reply: PhantomData }
     }
 }
@@ -39,14 +41,14 @@ impl<'w, R: BytePayload + ?Sized> HeadFirst<'w, R> {
     /// Polls the connection, and gives the reply's head and the length of its bytes, or why the call
     /// failed, once either is known. It can be asked again.
     pub fn try_head(&self) -> Option<Result<(R::Head, usize), RpcError>> {
-        let Hold { session, index } = &self.hold;
+        let (Hold { session, index }, older) = (&self.hold, self.hold.older::<R>());
         session.tick();
         session.poll_call(*index);
         let head = session
             .borrow()
             .caller
-            .head_of(*index, R::HEAD_LEN)?
-            .map(|(head, len)| Some((R::head(head)?, len)));
+            .head_of(*index, head_len::<R>(older))?
+            .map(|(head, len)| Some((R::head(head, older)?, len)));
         Some(head.and_then(|head| head.ok_or(RpcError::WrongType)))
     }
 
@@ -85,14 +87,14 @@ impl<R: BytePayload + ?Sized> Reading<'_, R> {
     /// Polls the connection, and gives the outcome if there is one. Asking again after that gives
     /// [`RpcError::Ended`].
     pub fn try_take(&mut self) -> Option<Result<R::Filled, RpcError>> {
-        let Hold { session, index } = &self.hold;
+        let (Hold { session, index }, older) = (&self.hold, self.hold.older::<R>());
         session.tick();
         if !session.poll_call(*index) {
             return None;
         }
         let outcome = session.with_quietly(|session| {
-            let join = |head: &[u8], buffer| Some(R::join(R::head(head)?, buffer));
-            session.caller.take_filled(&mut session.wire, *index, R::HEAD_LEN, join)
+            let join = |head: &[u8], buffer| Some(R::join(R::head(head, older)?, buffer));
+            session.caller.take_filled(&mut session.wire, *index, head_len::<R>(older), join)
         })?;
         self.hold.index = NO_SLOT;
         Some(outcome)

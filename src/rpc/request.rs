@@ -8,6 +8,7 @@ use core::mem::ManuallyDrop;
 use bluebell_layouts::rpc::{Label, cause};
 
 use super::method::Stage;
+use super::payload::head_len;
 use super::responder::OpenCall;
 use super::{BytePayload, Method, Payload, Responder, StreamMethod, StreamResponder, Unread};
 
@@ -101,9 +102,10 @@ impl<'a, 'w> Request<'a, 'w> {
         label: u64,
     ) -> Option<(Q::Head, usize, OpenCall<'w>)> {
         let (call, _) = self.unaccepted.0.take_if(|_| label == self.label)?;
+        let older = call.older::<Q>();
         let session = call.peer.session.borrow();
-        let head = session.callee.head_of(call.index, Q::HEAD_LEN);
-        let head = head.and_then(|(head, len)| Some((Q::head(head)?, len)));
+        let head = session.callee.head_of(call.index, head_len::<Q>(older));
+        let head = head.and_then(|(head, len)| Some((Q::head(head, older)?, len)));
         drop(session);
         let Some((head, len)) = head else {
             let _ = call.fail(cause::WRONG_TYPE, 0);
@@ -118,9 +120,12 @@ impl<'a, 'w> Request<'a, 'w> {
             return None;
         }
         let (call, pulled) = self.unaccepted.0.take()?;
-        let payload = match pulled {
-            None => Q::lend(Cow::Borrowed(self.lent)),
-            Some(pulled) => Q::lend(Cow::Owned(pulled)),
+        let payload = match (pulled, call.older::<Q>()) {
+            (None, None) => Q::lend(Cow::Borrowed(self.lent)),
+            (Some(pulled), None) => Q::lend(Cow::Owned(pulled)),
+            (pulled, Some(older)) => {
+                Q::lend_older(pulled.map_or(self.lent.into(), Cow::Owned), older)
+            }
         };
         match payload {
             Some(payload) => Some((payload, call)),

@@ -5,9 +5,10 @@ use core::{fmt, mem};
 
 use bluebell_layouts::rpc::cause;
 
-use super::payload::{Outbound, Parts};
+use super::payload::{Outbound, Parts, has_versions};
 use super::session::Session;
 use super::shared::Shared;
+use super::versions::{Older, Part};
 use super::wire::NO_SLOT;
 use super::{BytePayload, Client, Level, Payload, Receipt, RpcError};
 use crate::{Deadline, Instant};
@@ -24,6 +25,13 @@ impl OpenCall<'_> {
     #[inline(always)]
     pub(super) fn take_slot(&mut self) -> usize {
         mem::replace(&mut self.index, NO_SLOT)
+    }
+
+    /// The version that the call's `Q` travels in, unless that is its own.
+    #[inline(always)]
+    pub(super) fn older<Q: Payload + ?Sized>(&self) -> Option<Older> {
+        let session = const { has_versions::<Q>() }.then(|| self.peer.session.borrow())?;
+        session.wire.versions.older(session.callee.translation(self.index), Part::Request)
     }
 
     #[cold]

@@ -18,6 +18,7 @@ use super::callee::{Admitted, Callee, Payload};
 use super::caller::Caller;
 use super::payload::Outbound;
 use super::transfer::{Pulls, READ_ID, REPLY_RECALL_ID, REQUEST_RECALL_ID, Slab, Target};
+use super::versions::{Part, Versions};
 use super::wire::{HEADER, Wire};
 use super::{AnyMethod, RpcError, RpcOptions, Violation};
 use crate::connect::Disconnected;
@@ -59,7 +60,7 @@ impl Session {
     pub fn new(
         channel: Channel,
         options: RpcOptions,
-        limits: Limits,
+        (limits, versions): (Limits, Versions),
         [replies, requests]: [Slab; 2],
         clock: u64,
     ) -> Self {
@@ -71,7 +72,7 @@ impl Session {
             scratch: vec![0; channel.max_record()].into(),
             next_clock_report: Instant::default(),
             polls_to_clock_reading: POLLS_PER_CLOCK_READING,
-            wire: Wire::new(channel, limits, options),
+            wire: Wire::new(channel, limits, versions, options),
         }
     }
 
@@ -110,7 +111,7 @@ impl Session {
 
     pub fn start_call(
         &mut self,
-        request: (u64, &mut Outbound<'_>),
+        (label, request): (u64, &mut Outbound<'_>),
         deadline: Instant,
         may_hold: bool,
     ) -> Result<usize, RpcError> {
@@ -119,12 +120,24 @@ impl Session {
             return Err(Disconnected::Closed.into());
         }
         let is_owed = self.owes();
-        self.caller.start(&mut self.wire, request, deadline, (is_owed, may_hold))
+        let (label, translation) = self.wire.versions.outbound(label);
+        let index = self.wire.in_common_version(
+            (translation, Part::Request),
+            request,
+            |wire, request| {
+                self.caller.start(wire, (label, request), deadline, (is_owed, may_hold))
+            },
+        )?;
+        self.caller.set_translation(index, translation);
+        Ok(index)
     }
 
-    pub fn send_item(&mut self, index: usize, item: Outbound<'_>) -> Result<(), RpcError> {
+    pub fn send_item(&mut self, index: usize, mut item: Outbound<'_>) -> Result<(), RpcError> {
         let is_owed = self.owes();
-        self.callee.send_item(&mut self.wire, index, item, is_owed)
+        let reply = (self.callee.translation(index), Part::Reply);
+        self.wire.in_common_version(reply, &mut item, |wire, item| {
+            self.callee.send_item(wire, index, item, is_owed)
+        })
     }
 
     pub fn read_reply_into(&mut self, index: usize, buffer: Buffer) {
@@ -182,8 +195,7 @@ impl Session {
                 Some((index, header.label, record.start + HEADER..record.end))
             },
         );
-        // The mailbox keeps an error, and the general path gets it again.
-        let admitted = admitted.ok()??;
+        let admitted = admitted?;
         self.wire.counters.requests.add(1);
         Some(admitted)
     }
@@ -328,7 +340,8 @@ impl Session {
             || self.close != Close::Open
             || self.owes()
             || self.is_transferring()
-            || self.callee.needs_upkeep(&self.wire);
+            || self.callee.needs_upkeep(&self.wire)
+            || self.wire.versions.has_any_older;
     }
 
     fn reap_completions(&mut self) {

@@ -7,6 +7,7 @@ use core::marker::PhantomData;
 use core::task::{Context, Poll};
 
 use super::call::{Hold, hold_source, replace_contents};
+use super::payload::own;
 use super::wire::NO_SLOT;
 use super::{Payload, RpcError};
 use crate::Instant;
@@ -28,7 +29,8 @@ impl<'w, R: Payload + ?Sized> Stream<'w, R> {
 
     /// Polls the connection, and gives the next item if it has arrived.
     pub fn try_next(&mut self) -> Poll<Option<Result<R::Owned, RpcError>>> {
-        self.take(R::own)
+        let older = self.hold.older::<R>();
+        self.take(|bytes| own::<R>(bytes, older))
     }
 
     /// As [`try_next`](Self::try_next), and has the task woken if the item has not arrived. It suits

@@ -12,6 +12,7 @@ use super::options::{DEFAULT_QUARANTINE, MIN_EAGER};
 use super::payload::Parts;
 use super::stats::RpcCounters;
 use super::transfer::Staging;
+use super::versions::Versions;
 use super::{RpcError, RpcOptions, Stale};
 use crate::connect::Capabilities;
 use crate::mailbox::{Channel, ShortRecord};
@@ -56,6 +57,7 @@ pub(super) struct Wire {
     /// Whether the peer knows of pieces, and of heads that travel with their offers.
     pub has_pieces: bool,
     pub staging: Staging,
+    pub versions: Versions,
     pub failure: Option<RpcError>,
     pub discards: Discards,
     /// Where a payload in two parts is joined.
@@ -63,7 +65,7 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    pub fn new(channel: Channel, limits: Limits, options: RpcOptions) -> Self {
+    pub fn new(channel: Channel, limits: Limits, versions: Versions, options: RpcOptions) -> Self {
         let has_pieces = channel.link.capabilities().has(Capabilities::TRANSFERS);
         let quarantine = options.quarantine.unwrap_or(DEFAULT_QUARANTINE);
         Self {
@@ -74,7 +76,8 @@ impl Wire {
             channel,
             limits,
             counters: Arc::default(),
-            needs_upkeep: false,
+            needs_upkeep: versions.has_any_older,
+            versions,
             has_news: false,
             failure: None,
             discards: Discards::new(options.hook),

@@ -34,5 +34,5 @@ mod subscriber;
 mod terms;
 
 pub use error::SnapshotError;
-pub use publisher::{Feed, FeedOptions, Publisher};
+pub use publisher::{Feed, FeedOptions, Publisher, PublisherStats};
 pub use subscriber::{Snapshot, SnapshotStats, Subscriber, SubscriberOptions};

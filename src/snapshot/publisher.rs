@@ -1,6 +1,7 @@
 //! The side that owns the value.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::marker::PhantomData;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -9,12 +10,30 @@ use bluebell_layouts::snapshot::{SnapshotKeys, SnapshotTerms};
 
 use super::{seal, terms};
 use crate::connect::{
-    Capabilities, ConnectError, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol,
+    Capabilities, ConnectError, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol, Topic,
 };
+use crate::layout::Dialect;
+use crate::stats::{Reader, Source as _, statistics};
+use crate::worker::portable;
 use crate::{Access, Domain, Error, MemoryOptions, QueueOptions, Region};
+
+statistics! {
+    /// What a publisher has done. Its subscribers' READs pass it by, and they count those.
+    pub struct PublisherStats from PublisherCounters {
+        /// Values published.
+        published,
+        /// Feeds that were connected.
+        feeds_opened,
+        /// Those of them that have been dropped.
+        feeds_closed,
+    }
+}
 
 #[derive(Debug)]
 struct Published {
+    counters: Arc<PublisherCounters>,
+    /// The layout's versions, newest first: the number, the size, and the word at which its copy starts.
+    copies: Vec<(u16, usize, usize)>,
     region: Region,
     domain: Domain,
     /// Random, so that one publisher's value never verifies as another's.
@@ -36,28 +55,57 @@ impl<T: Layout> Publisher<T> {
 
     /// As [`new`](Self::new), with a choice of pages.
     pub fn new_with(domain: &Domain, value: &T, memory: MemoryOptions) -> Result<Self, Error> {
-        let len = seal::VALUE + size_of::<T>().next_multiple_of(8);
+        let len: usize = T::DESCRIPTION.versions().map(|it| seal::footprint(it.size())).sum();
+        let copies = T::DESCRIPTION.versions().scan(len, |end, layout| {
+            *end -= seal::footprint(layout.size());
+            Some((layout.version(), layout.size(), *end / 8))
+        });
+        let (copies, counters) = (copies.collect(), Arc::default());
         let region = domain.region_with(len, Access::REMOTE_READ, memory)?;
         let identity = u64::from_ne_bytes(domain.device().random()?);
-        let published = Arc::new(Published { region, domain: domain.clone(), identity });
+        let published =
+            Arc::new(Published { counters, copies, region, domain: domain.clone(), identity });
         let mut publisher =
             Self { options: FeedOptions { published, layout: PhantomData }, version: 0 };
         publisher.publish(value);
         Ok(publisher)
     }
 
-    /// Replaces the value and returns its version. It never waits for readers.
+    /// Replaces the value and returns its version. It never waits for readers. A layout that has gained
+    /// fields is written once for each of its versions.
     #[inline]
     pub fn publish(&mut self, value: &T) -> u64 {
-        let Published { region, identity, .. } = &*self.options.published;
-        let words = region.words();
+        let Published { region, identity, copies, counters, .. } = &*self.options.published;
         self.version += 1;
-        seal::write(*identity, self.version, value.bytes(), |index, word| {
-            if let Some(target) = words.get(index) {
-                target.store(word, Relaxed);
+        counters.published.add(1);
+        let write = |value: &[u8], start: usize| {
+            let words = region.words().get(start..).unwrap_or_default();
+            seal::write(*identity, self.version, value, |index, word| {
+                if let Some(target) = words.get(index) {
+                    target.store(word, Relaxed);
+                }
+            });
+        };
+        if const { T::DESCRIPTION.version() == 1 } {
+            write(value.bytes(), 0);
+        } else {
+            let mut value = *value;
+            for &(version, size, start) in copies {
+                T::DESCRIPTION.downgrade(value.bytes_mut(), version);
+                write(value.bytes().get(..size).unwrap_or_default(), start);
             }
-        });
+        }
         self.version
+    }
+
+    /// What it has done so far.
+    pub fn stats(&self) -> PublisherStats {
+        self.options.published.counters.read()
+    }
+
+    /// Gives the same as [`Self::stats`] on any thread.
+    pub fn stats_reader(&self) -> Reader<PublisherStats> {
+        Reader::new(self.options.published.counters.clone())
     }
 
     /// The version last published.
@@ -90,8 +138,28 @@ pub struct FeedOptions<T> {
 #[derive(Debug)]
 pub struct Feed<'w, T> {
     linked: LinkedQueue<'w>,
-    _options: FeedOptions<T>,
+    dialect: Dialect,
+    _open: Open<T>,
 }
+
+/// Keeps the value, and counts the feed's end.
+#[derive(Debug)]
+struct Open<T>(FeedOptions<T>);
+
+impl<T> Drop for Open<T> {
+    fn drop(&mut self) {
+        self.0.published.counters.feeds_closed.add_shared(1);
+    }
+}
+
+impl<T> Feed<'_, T> {
+    /// What its subscriber understands of the value.
+    pub fn dialect(&self) -> &Dialect {
+        &self.dialect
+    }
+}
+
+portable!(Feed<'w, T: Layout>);
 
 impl<'w, T: Layout> Endpoint<'w> for Feed<'w, T> {
     type Options = FeedOptions<T>;
@@ -111,9 +179,13 @@ impl<'w, T: Layout> Protocol<'w> for Feed<'w, T> {
     fn agree(
         ours: &SnapshotTerms,
         theirs: &SnapshotTerms,
-        _: Capabilities,
+        shared: Capabilities,
     ) -> Result<SnapshotTerms, ConnectError> {
-        terms::agree(ours, theirs)
+        terms::agree::<T>(ours, theirs, shared)
+    }
+
+    fn topics(_: &Self::Settings) -> Vec<Topic> {
+        terms::topics::<T>()
     }
 
     fn domain(options: &FeedOptions<T>) -> Option<Domain> {
@@ -140,11 +212,13 @@ impl<'w, T: Layout> Protocol<'w> for Feed<'w, T> {
     }
 
     fn establish(
-        linked: LinkedQueue<'w>,
+        mut linked: LinkedQueue<'w>,
         options: FeedOptions<T>,
         _: &SnapshotKeys,
     ) -> Result<Self, ConnectError> {
-        Ok(Self { linked, _options: options })
+        let dialect = terms::dialect(&mut linked)?;
+        options.published.counters.feeds_opened.add_shared(1);
+        Ok(Self { linked, dialect, _open: Open(options) })
     }
 
     fn link(&self) -> &Link {

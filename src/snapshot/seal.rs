@@ -7,6 +7,12 @@ use bluebell_mlx5::barrier::before_device_reads;
 /// Where the value starts.
 pub(super) const VALUE: usize = size_of::<Seal>();
 
+/// The bytes that a sealed value of `size` bytes takes. The copies of a layout's versions lie end to end,
+/// oldest first.
+pub(super) const fn footprint(size: usize) -> usize {
+    (VALUE + 7).wrapping_add(size) & !7
+}
+
 /// Replaces the published value, through `store(index, word)`.
 ///
 /// The checksum alone makes this safe. The busy mark turns most collisions into a certain refusal.
@@ -36,13 +42,12 @@ pub(super) enum Flaw {
 }
 
 /// The version and value in `copy`, if it is whole and at least version `newest`.
-pub(super) fn verify<T: Layout>(identity: u64, newest: u64, copy: &[u8]) -> Result<(u64, T), Flaw> {
-    let (seal, rest) = Seal::split_from(copy).ok_or(Flaw::Torn)?;
+pub(super) fn verify(identity: u64, newest: u64, copy: &[u8]) -> Result<(u64, &[u8]), Flaw> {
+    let (seal, value) = Seal::split_from(copy).ok_or(Flaw::Torn)?;
     if seal.version == BUSY {
         return Err(Flaw::Busy);
     }
-    let (value, _) = T::split_from(rest).ok_or(Flaw::Torn)?;
-    if checksum(identity, seal.version, value.bytes()) != seal.checksum {
+    if checksum(identity, seal.version, value) != seal.checksum {
         return Err(Flaw::Torn);
     }
     if seal.version < newest { Err(Flaw::Old) } else { Ok((seal.version, value)) }
@@ -55,7 +60,6 @@ mod tests {
 
     use super::*;
 
-    type Value = [u64; 3];
     const IDENTITY: u64 = 0x1d;
 
     /// The memory after each store of versions 1 to 3, from the moment that version 1 is whole.
@@ -82,8 +86,8 @@ mod tests {
                 moments /= history.len();
                 history[moment][word]
             });
-            if let Ok((version, value)) = verify::<Value>(IDENTITY, 0, copy.bytes()) {
-                assert_eq!(value, [version; 3]);
+            if let Ok((version, value)) = verify(IDENTITY, 0, copy.bytes()) {
+                assert_eq!(value, [version; 3].bytes());
                 accepted[version as usize] += 1;
             }
         }
@@ -93,7 +97,7 @@ mod tests {
     #[test]
     fn a_value_is_marked_busy_for_as_long_as_it_is_incomplete() {
         let flaws: Vec<_> =
-            history().iter().map(|copy| verify::<Value>(IDENTITY, 0, copy.bytes()).err()).collect();
+            history().iter().map(|copy| verify(IDENTITY, 0, copy.bytes()).err()).collect();
         assert_eq!(flaws.iter().filter(|flaw| flaw.is_none()).count(), 3);
         assert!(flaws.iter().flatten().all(|&flaw| flaw == Flaw::Busy), "{flaws:?}");
     }
@@ -103,14 +107,17 @@ mod tests {
         let (mut memory, value) = ([0u64; 5], *b"not a whole word's");
         write(0x0102_0304_0506_0708, 9, &value, |index, word| memory[index] = word);
         let captured = crate::fixtures::assert_as_captured("snapshot", memory.bytes());
-        assert_eq!(verify(0x0102_0304_0506_0708, 0, &captured), Ok((9, value)));
+        assert_eq!(
+            verify(0x0102_0304_0506_0708, 0, &captured[..VALUE + value.len()]),
+            Ok((9, &value[..]))
+        );
     }
 
     #[test]
     fn an_older_version_and_another_publishers_value_are_refused() {
         let first = history()[0];
-        assert_eq!(verify::<Value>(IDENTITY, 1, first.bytes()), Ok((1, [1; 3])));
-        assert_eq!(verify::<Value>(IDENTITY, 2, first.bytes()), Err(Flaw::Old));
-        assert_eq!(verify::<Value>(IDENTITY + 1, 1, first.bytes()), Err(Flaw::Torn));
+        assert_eq!(verify(IDENTITY, 1, first.bytes()), Ok((1, [1u64; 3].bytes())));
+        assert_eq!(verify(IDENTITY, 2, first.bytes()), Err(Flaw::Old));
+        assert_eq!(verify(IDENTITY + 1, 1, first.bytes()), Err(Flaw::Torn));
     }
 }

@@ -4,6 +4,7 @@ use alloc::boxed::Box;
 use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec;
+use alloc::vec::Vec;
 use core::fmt;
 use core::marker::PhantomData;
 
@@ -14,10 +15,12 @@ use super::seal::{self, Flaw};
 use super::{SnapshotError, terms};
 use crate::connect::{
     Capabilities, ConnectError, Disconnected, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol,
+    Topic,
 };
+use crate::layout::Dialect;
 use crate::queue::Wakers;
 use crate::stats::{Reader, Source as _, statistics};
-use crate::worker::{Attempt, Source, Status, Waitable, WorkerState};
+use crate::worker::{Attempt, Source, Status, Waitable, WorkerState, portable};
 use crate::{Access, Deadline, MemoryOptions, PostError, QueueOptions, Region, RemoteSpan, op};
 
 statistics! {
@@ -83,6 +86,7 @@ pub struct Subscriber<'w, T> {
     /// First, so that the device lets go of `target` before it is dropped.
     linked: LinkedQueue<'w>,
     target: Region,
+    dialect: Dialect,
     copy: Box<[u8]>,
     remote: RemoteSpan,
     identity: u64,
@@ -125,10 +129,14 @@ impl<T: Layout> Subscriber<'_, T> {
                 return Ok(Some(snapshot));
             }
         }
-        let LinkedQueue { link, queue } = &mut self.linked;
+        let LinkedQueue { link, queue, .. } = &mut self.linked;
         link.check_input(0)?;
         if !self.reading {
-            let read = op::read(self.target.span(), self.remote).signaled(0);
+            let read = op::read(
+                self.target.span().slice(0, self.copy.len()).map_err(SnapshotError::Refused)?,
+                self.remote,
+            )
+            .signaled(0);
             match queue.post(read).map_err(|rejected| rejected.error) {
                 Ok(_) => self.reading = true,
                 Err(PostError::Full) => {}
@@ -164,6 +172,11 @@ impl<T: Layout> Subscriber<'_, T> {
         outcome.unwrap_or(Err(SnapshotError::TimedOut))
     }
 
+    /// What its publisher has of the value.
+    pub fn dialect(&self) -> &Dialect {
+        &self.dialect
+    }
+
     /// What this subscriber has done so far.
     pub fn stats(&self) -> SnapshotStats {
         self.counters.read()
@@ -179,7 +192,16 @@ impl<T: Layout> Subscriber<'_, T> {
         self.counters.reads.add(1);
         let copied = self.target.read(0, &mut self.copy).map_err(|_| Flaw::Torn);
         match copied.and_then(|()| seal::verify(self.identity, self.newest, &self.copy)) {
-            Ok((version, value)) => {
+            Ok((version, bytes)) => {
+                let mut value = T::zeroed();
+                value
+                    .bytes_mut()
+                    .get_mut(..bytes.len())
+                    .into_iter()
+                    .for_each(|it| it.copy_from_slice(bytes));
+                if const { T::DESCRIPTION.version() > 1 } {
+                    T::DESCRIPTION.upgrade(value.bytes_mut(), self.dialect.version());
+                }
                 (self.newest, self.failures) = (version, 0);
                 return Ok(Some(Snapshot { version, value }));
             }
@@ -219,9 +241,13 @@ impl<'w, T: Layout> Protocol<'w> for Subscriber<'w, T> {
     fn agree(
         ours: &SnapshotTerms,
         theirs: &SnapshotTerms,
-        _: Capabilities,
+        shared: Capabilities,
     ) -> Result<SnapshotTerms, ConnectError> {
-        terms::agree(ours, theirs)
+        terms::agree::<T>(ours, theirs, shared)
+    }
+
+    fn topics(_: &Self::Settings) -> Vec<Topic> {
+        terms::topics::<T>()
     }
 
     fn queue<'q>(
@@ -242,15 +268,21 @@ impl<'w, T: Layout> Protocol<'w> for Subscriber<'w, T> {
     }
 
     fn establish(
-        linked: LinkedQueue<'w>,
+        mut linked: LinkedQueue<'w>,
         (target, attempts): Self::Prepared,
         theirs: &SnapshotKeys,
     ) -> Result<Self, ConnectError> {
+        let dialect = terms::dialect(&mut linked)?;
+        let older = dialect.peers_sizes.iter().filter(|&&(version, _)| version < dialect.version());
+        let address = older
+            .fold(theirs.address, |at, &(_, size)| at.wrapping_add(seal::footprint(size) as u64));
+        let len = seal::VALUE + dialect.longest();
         Ok(Self {
             linked,
             target,
-            copy: vec![0; Self::LEN].into(),
-            remote: RemoteSpan::new(theirs.address, Self::LEN, theirs.key),
+            dialect,
+            copy: vec![0; len].into(),
+            remote: RemoteSpan::new(address, len, theirs.key),
             identity: theirs.identity,
             newest: 0,
             reading: false,
@@ -304,3 +336,5 @@ impl<T> fmt::Debug for Subscriber<'_, T> {
             .finish_non_exhaustive()
     }
 }
+
+portable!(Subscriber<'w, T: Layout>);

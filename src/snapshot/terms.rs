@@ -1,9 +1,12 @@
 //! What a publisher and a subscriber compare before the key is given out.
 
+use alloc::vec::Vec;
+
 use bluebell_layouts::snapshot::{SnapshotTerms, VERSION};
 use bluebell_layouts::{Layout, Signature};
 
-use crate::connect::ConnectError;
+use crate::connect::{Capabilities, ConnectError, LinkedQueue, Topic, compare_signatures};
+use crate::layout::Dialect;
 use crate::transport::rc::QueueSizes;
 
 /// Either end has at most a READ and its control messages in flight.
@@ -11,13 +14,25 @@ pub(super) const QUEUE: QueueSizes =
     QueueSizes { send_depth: 8, receive_depth: 0, ..QueueSizes::DEFAULT };
 
 pub(super) fn of<T: Layout>(publishes: bool) -> SnapshotTerms {
-    let value = Signature::of::<T>();
+    let value = Signature::sketched(&T::DESCRIPTION);
     SnapshotTerms { version: VERSION, publishes: publishes.into(), reserved: 0, value }
 }
 
-pub(super) fn agree(
+const WHAT: &str = "layout of the snapshot";
+
+pub(super) fn topics<T: Layout>() -> Vec<Topic> {
+    [Topic::new(WHAT, ["value"; 2], T::DESCRIPTION)].into()
+}
+
+/// The dialect of that one topic.
+pub(super) fn dialect(linked: &mut LinkedQueue<'_>) -> Result<Dialect, ConnectError> {
+    linked.topics.pop().map(|topic| topic.dialect).ok_or(ConnectError::Ended)
+}
+
+pub(super) fn agree<T: Layout>(
     ours: &SnapshotTerms,
     theirs: &SnapshotTerms,
+    shared: Capabilities,
 ) -> Result<SnapshotTerms, ConnectError> {
     let role =
         |terms: &SnapshotTerms| if terms.publishes == 0 { "subscriber" } else { "publisher" };
@@ -25,9 +40,8 @@ pub(super) fn agree(
         Err(ConnectError::mismatch("snapshot version", ours.version, theirs.version))
     } else if role(ours) == role(theirs) {
         Err(ConnectError::unsupported(format_args!("both ends of a snapshot are {}s", role(ours))))
-    } else if ours.value.fingerprint != theirs.value.fingerprint {
-        Err(ConnectError::mismatch("layout of the snapshot", ours.value, theirs.value))
     } else {
+        compare_signatures(WHAT, T::DESCRIPTION, [&ours.value, &theirs.value], shared)?;
         Ok(*ours)
     }
 }

@@ -11,6 +11,11 @@ impl Counter {
         self.0.store(self.get().wrapping_add(amount), Relaxed);
     }
 
+    /// For the rare count that several threads add to.
+    pub(crate) fn add_shared(&self, amount: u64) {
+        self.0.fetch_add(amount, Relaxed);
+    }
+
     #[inline(always)]
     pub(crate) fn get(&self) -> u64 {
         self.0.load(Relaxed)

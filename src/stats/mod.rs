@@ -1,6 +1,7 @@
 //! Counters that one thread writes and any thread reads.
 //!
-//! Each queue pair, mailbox and RPC endpoint counts what it does. Its `stats()` gives a set of plain
+//! Each worker, listener, queue pair, mailbox, fan-in, publisher and RPC endpoint counts what it does.
+//! Its `stats()` gives a set of plain
 //! numbers, and its `stats_reader()` a [`Reader`] that gives the same on another thread. Every such set
 //!
 //! - adds with `+` and [`Iterator::sum`], to total several queues;
@@ -14,9 +15,11 @@ mod reader;
 mod table;
 #[cfg(test)]
 mod tests;
+mod trace;
 
 pub(crate) use counter::Counter;
 pub(crate) use define::statistics;
 pub use reader::Reader;
 pub(crate) use reader::Source;
 pub(crate) use table::write_table;
+pub(crate) use trace::trace;

@@ -55,6 +55,10 @@ impl Task for Bell {
     fn on_timer(&self, _: Instant) {
         self.run();
     }
+
+    fn on_remote_mark(&self, _: u32) {
+        self.run();
+    }
 }
 
 impl Alarm {
@@ -83,6 +87,11 @@ impl Alarm {
     pub fn watch(&self, socket: c_int) -> Result<(), Error> {
         let task = &self.bell.task;
         task.worker().sleep.epoll.add_edges(socket, task.key().into())
+    }
+
+    /// The means for another thread to ring it.
+    pub fn remote_mark(&self) -> super::RemoteMark {
+        self.bell.task.remote_mark(0)
     }
 
     /// The owner to give a queue pair whose news is to ring it.

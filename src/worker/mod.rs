@@ -4,23 +4,28 @@
 #[cfg(feature = "std")]
 mod alarm;
 mod any;
+mod bundle;
 mod deadline;
 mod pace;
 mod remote;
 mod schedule;
 mod sleep;
 mod state;
+mod stats;
 mod tasks;
 mod wait;
 
 #[cfg(feature = "std")]
-pub(crate) use alarm::Alarm;
+pub(crate) use alarm::{Alarm, Snooze};
 pub use any::{Any, Waitable};
 pub(crate) use any::{Source, Status};
+pub use bundle::{Bundle, Bundled, Parcel, Portable};
+pub(crate) use bundle::{Resident, portable};
 pub use deadline::Deadline;
 pub(crate) use pace::Ticker;
 pub(crate) use remote::RemoteMark;
 pub(crate) use state::{Lease, Polled, WorkerState};
+pub use stats::WorkerStats;
 pub(crate) use tasks::{Task, TaskHandle};
 pub(crate) use wait::{Attempt, Scope, wait_on};
 
@@ -176,6 +181,16 @@ impl Worker {
     /// When a timer is next due. Poll by then, or keepalives and timeouts will be late.
     pub fn next_deadline(&self) -> Option<Instant> {
         self.state.tasks.next_deadline()
+    }
+
+    /// What it has done so far.
+    pub fn stats(&self) -> WorkerStats {
+        crate::stats::Source::read(&*self.state.counters)
+    }
+
+    /// Gives the same as [`Self::stats`] on any thread.
+    pub fn stats_reader(&self) -> crate::stats::Reader<WorkerStats> {
+        crate::stats::Reader::new(self.state.counters.clone())
     }
 
     /// How long every wait on this worker spins before it sleeps; 50 µs by default.

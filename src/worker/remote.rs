@@ -19,6 +19,7 @@ pub(super) struct RemoteMarks {
 /// The means to have a task told of one item, from any thread.
 ///
 /// The task may have gone by then and another have its key, so being told proves nothing.
+#[derive(Clone)]
 pub(crate) struct RemoteMark {
     marks: Arc<RemoteMarks>,
     task: u32,

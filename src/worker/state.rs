@@ -2,6 +2,7 @@
 
 use super::pace::Pace;
 use super::sleep::Sleep;
+use super::stats::WorkerCounters;
 use super::tasks::Tasks;
 use super::{Event, Worker};
 use crate::backend::{CqRing, Side};
@@ -10,6 +11,7 @@ use crate::{Clock, Device, Error, Instant};
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::rc::Rc;
+use alloc::sync::Arc;
 use core::cell::{Cell, RefCell};
 use core::marker::PhantomData;
 
@@ -17,6 +19,7 @@ use core::marker::PhantomData;
 pub(crate) struct WorkerState {
     pub(super) pace: Pace,
     pub(super) tasks: Tasks,
+    pub(super) counters: Arc<WorkerCounters>,
     /// Events that are not an endpoint's.
     device_events: RefCell<VecDeque<Event>>,
     is_in_hook: Cell<bool>,
@@ -56,6 +59,7 @@ impl WorkerState {
         Ok(Self {
             pace: Pace::new(),
             tasks: Tasks::new(),
+            counters: Arc::default(),
             device_events: RefCell::default(),
             is_in_hook: Cell::new(false),
             sleep: Sleep::new(&dispatcher)?,
@@ -86,10 +90,11 @@ impl WorkerState {
     /// It enters the kernel only to give up on a connection or to register a large payload.
     #[inline(never)]
     pub fn progress(&self, now: Instant, polled: Polled<'_>) {
+        self.counters.turns.add(1);
         self.pace.restart(now);
         self.dispatcher.dispatch_side(Side::Receives, polled.cq);
         self.dispatcher.dispatch_side(Side::Sends, polled.cq);
-        self.tasks.run_timers(now);
+        self.tasks.run_timers(now, &self.counters);
         self.tasks.run_pollers(polled.task);
         self.run_due();
     }
@@ -113,6 +118,7 @@ impl WorkerState {
     #[inline(always)]
     fn run_due(&self) {
         if self.sleep.remote.any() {
+            self.counters.remote_wakes.add(1);
             self.tasks.run_remotely_marked(&self.sleep.remote);
         }
         if !self.lists.due.is_empty() {
@@ -143,6 +149,8 @@ impl WorkerState {
 
     /// A repeated event moves to the back, which bounds the queue and keeps a port's last state last.
     pub(super) fn raise(&self, event: Event) {
+        self.counters.device_events.add(1);
+        crate::stats::trace!(warn, ?event, "the device reports");
         let mut events = self.device_events.borrow_mut();
         events.retain(|&earlier| earlier != event);
         events.push_back(event);

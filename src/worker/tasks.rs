@@ -2,6 +2,7 @@
 
 use super::remote::RemoteMarks;
 use super::schedule::Schedule;
+use super::stats::WorkerCounters;
 use super::{RemoteMark, WorkerState};
 use crate::Instant;
 use crate::queue::{Entry, ReadyList};
@@ -56,19 +57,20 @@ impl Tasks {
     }
 
     #[inline(always)]
-    pub fn run_timers(&self, now: Instant) {
+    pub fn run_timers(&self, now: Instant, counters: &WorkerCounters) {
         if now >= self.quiet_until.get() {
-            self.run_expired(now);
+            self.run_expired(now, counters);
         }
     }
 
     #[cold]
-    fn run_expired(&self, now: Instant) {
+    fn run_expired(&self, now: Instant, counters: &WorkerCounters) {
         let next = || self.schedule.borrow().first().filter(|&(deadline, _)| deadline <= now);
         // Bounded, since on a clock that has reached its end a timer is due again at once.
         let most = self.all.borrow().len();
         for (_, slot) in core::iter::from_fn(next).take(most) {
             self.schedule.borrow_mut().set(slot, None);
+            counters.timers.add(1);
             self.get(slot as u32).inspect(|task| task.on_timer(now));
         }
         self.quiet_until.set(self.next_deadline().unwrap_or(Instant::MAX));

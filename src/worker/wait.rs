@@ -108,6 +108,7 @@ impl Pause {
 
 fn sleep(workers: &[Rc<WorkerState>], longest: Duration) {
     let watch = |worker: &Rc<WorkerState>| {
+        worker.counters.sleeps.add(1);
         worker.set_countdown(worker.now());
         descriptor::for_input(worker.sleep.descriptor())
     };

@@ -158,8 +158,8 @@ fn reserved_fields_are_ignored() {
     retag(&mut blob);
     let (_connecting, reply) = accept(&far.worker, &ConnectOptions::new(), &blob);
     let Introduction { refusal, reserved, address, control, .. } = introduction(&reply);
-    // Of the capabilities that were offered, it answers with the two that it has.
-    assert_eq!((refusal, reserved), (0, [3, 0, 0, 0, 0, 0]));
+    // Of the capabilities that were offered, it answers with those that it has.
+    assert_eq!((refusal, reserved), (0, [7, 0, 0, 0, 0, 0]));
     assert_eq!((address.reserved, control.reserved), ([0; 2], 0));
 }
 

@@ -12,3 +12,5 @@ mod locked_memory;
 mod routes;
 mod scale;
 mod support;
+mod threads;
+mod tracing;

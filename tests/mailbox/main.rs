@@ -6,6 +6,7 @@ mod examples;
 mod fan_in;
 mod guests;
 mod harness;
+mod sets;
 mod snapshot;
 mod support;
 mod tearing;

@@ -13,4 +13,5 @@ mod stale_requests;
 mod support;
 #[path = "../common/task.rs"]
 mod task;
+mod versions;
 mod zero_copy;

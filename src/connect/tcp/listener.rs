@@ -1,16 +1,18 @@
 //! The responder's side of handshakes over TCP.
 
 use super::callers::{Caller, Callers};
+use super::handshakes::{HANDSHAKES, Handshakes, keep_going};
+use super::report::{ListenerStats, Report};
 use super::stream::Stream;
-use super::{resolve, socket_error};
+use super::{Admitted, resolve, socket_error};
 use crate::connect::message::Transcript;
-use crate::connect::{ConnectError, ConnectOptions, Connecting, Endpoint, Peer, Request};
+use crate::connect::{ConnectError, ConnectOptions, Endpoint, Peer, Request};
 use crate::os::descriptor;
 use crate::queue::Wakers;
-use crate::worker::{Alarm, Attempt, Lease, Polled, Source, Status, Waitable, WorkerState};
+use crate::stats::{Reader, Source as _};
+use crate::worker::{Alarm, Attempt, Lease, Snooze, Source, Status, Waitable, WorkerState};
 use crate::{Deadline, Instant, Worker};
 use alloc::boxed::Box;
-use alloc::collections::VecDeque;
 use alloc::rc::Rc;
 use alloc::string::String;
 use bluebell_layouts::handshake::{NONCE_LEN, message};
@@ -24,9 +26,6 @@ use std::os::fd::AsRawFd;
 /// How long a caller may hold a place in silence while others wait for one.
 const SILENCE_WHEN_FULL: Duration = Duration::from_secs(1);
 
-/// How many connections are set up at once, unless the options say.
-const HANDSHAKES: usize = 64;
-
 /// The most places for callers, unless the options say. A full backlog of idle ones then clears in
 /// 4 s, well within a dialer's default timeout.
 const PLACES: u64 = 1024;
@@ -38,7 +37,6 @@ const SHORTAGE_RETRY: Duration = Duration::from_millis(250);
 const BACKLOG: i32 = 4096;
 
 type Admit<'w> = dyn FnMut(&Peer) -> Result<(), String> + 'w;
-type OnFailure<'w> = dyn FnMut(SocketAddr, &ConnectError) + 'w;
 
 /// Accepts connections on one TCP address.
 ///
@@ -51,34 +49,14 @@ pub struct Listener<'w, E: Endpoint<'w>> {
     socket: TcpListener,
     address: SocketAddr,
     options: ConnectOptions<'w>,
-    endpoint_options: E::Options,
     alarm: Alarm,
     callers: Callers,
-    handshakes: VecDeque<Handshake<'w, E>>,
+    handshakes: Handshakes<'w, E>,
     /// The most `callers` and `handshakes` together.
     places: usize,
     admit: Box<Admit<'w>>,
-    on_failure: Box<OnFailure<'w>>,
-    last_failure: Option<ConnectError>,
+    report: Report<'w>,
     _lease: Lease<'w>,
-}
-
-/// A caller whose offer has been accepted.
-struct Handshake<'w, E: Endpoint<'w>> {
-    stream: Stream,
-    since: Instant,
-    connecting: Connecting<'w, E>,
-}
-
-impl<'w, E: Endpoint<'w>> Handshake<'w, E> {
-    fn advance(&mut self) -> Result<Option<E>, ConnectError> {
-        // Read first: a peer that gives up writes its reason over RDMA, and then hangs up.
-        let input = self.stream.receive();
-        match self.connecting.advance()? {
-            None if input?.is_some() => Err(ConnectError::malformed("a second offer came")),
-            outcome => Ok(outcome),
-        }
-    }
 }
 
 impl<'w, E: Endpoint<'w>> Listener<'w, E> {
@@ -98,7 +76,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         endpoint_options: &E::Options,
     ) -> Result<Self, ConnectError> {
         options.validate()?;
-        E::terms(endpoint_options, None)?;
+        let handshakes = Handshakes::new(worker, endpoint_options, options.max_pending)?;
         let bind = |address| {
             listen(address).map_err(|error| socket_error(format_args!("binding {address}"), &error))
         };
@@ -113,14 +91,12 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             socket,
             address,
             options: options.clone(),
-            endpoint_options: endpoint_options.clone(),
             alarm,
             callers: Callers::default(),
-            handshakes: VecDeque::new(),
+            handshakes,
             places: options.max_pending.unwrap_or(affordable.max(HANDSHAKES)),
             admit: Box::new(|_| Ok(())),
-            on_failure: Box::new(|_, _| ()),
-            last_failure: None,
+            report: Report::new(),
             _lease: Lease::default(),
         })
     }
@@ -135,8 +111,9 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
     /// Reports each handshake that fails or is refused. A lack of descriptors or memory that keeps
     /// callers waiting is reported too, with the listener's own address.
     #[must_use]
-    pub fn on_failure(self, report: impl FnMut(SocketAddr, &ConnectError) + 'w) -> Self {
-        Self { on_failure: Box::new(report), ..self }
+    pub fn on_failure(mut self, report: impl FnMut(SocketAddr, &ConnectError) + 'w) -> Self {
+        self.report.on_failure = Box::new(report);
+        self
     }
 
     /// The address that it listens on, with the port that the kernel chose if it was given 0.
@@ -151,25 +128,32 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
     /// [`ConnectError::NoPeer`] at the deadline, with the last handshake that failed meanwhile, or
     /// as [`try_accept`](Self::try_accept).
     pub fn accept(&mut self, deadline: impl Into<Deadline>) -> Result<E, ConnectError> {
-        let (deadline, worker) = (deadline.into(), self.worker.state());
+        self.wait(deadline.into(), Self::try_accept)
+    }
+
+    /// As [`accept`](Self::accept), for [`try_hand_over`](Self::try_hand_over).
+    pub fn hand_over(&mut self, deadline: impl Into<Deadline>) -> Result<Admitted, ConnectError> {
+        self.wait(deadline.into(), Self::try_hand_over)
+    }
+
+    fn wait<T>(
+        &mut self,
+        deadline: Deadline,
+        step: fn(&mut Self) -> Result<Option<T>, ConnectError>,
+    ) -> Result<T, ConnectError> {
+        let worker = self.worker.state();
         let (after, deadline) = (deadline.left(worker), deadline.on(worker));
-        self.last_failure = None;
-        let attempt = || match self.try_accept().transpose() {
+        self.report.last_failure = None;
+        let attempt = || match step(self).transpose() {
             Some(outcome) => Attempt::Done(outcome),
             None if self.has_work() => Attempt::Spin,
             None => Attempt::BlockedOnPeer,
         };
-        worker.wait(deadline, attempt).unwrap_or_else(|| {
-            Err(ConnectError::NoPeer {
-                after,
-                last_failure: self.last_failure.take().map(Box::new),
-            })
-        })
+        worker.wait(deadline, attempt).unwrap_or_else(|| Err(self.report.no_peer(after)))
     }
 
     fn has_work(&self) -> bool {
-        let can_go_on = |it: &Handshake<'w, E>| it.connecting.status() == Status::Ready;
-        self.alarm.is_ringing() || self.handshakes.iter().any(can_go_on)
+        self.alarm.is_ringing() || self.handshakes.can_go_on()
     }
 
     /// Takes every handshake as far as it can go without waiting, and gives one that is done.
@@ -185,50 +169,67 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         let now = self.worker.now();
         // Its sockets will not signal again, so it rings on unless they have all had their turn.
         let snooze = self.alarm.snooze();
-        if let Some(endpoint) = self.advance_handshakes() {
+        if let Some(endpoint) = self.handshakes.advance(&mut self.report) {
             return Ok(Some(endpoint));
         }
-        self.take_offers(now);
+        self.callers.look_for_input();
+        while let Some((request, stream, since)) = self.next_admitted(now) {
+            let deadline = (&self.alarm, since + self.options.timeout);
+            self.handshakes.begin((request, stream), deadline, &mut self.report);
+        }
+        self.end_turn(now, snooze).map(|()| None)
+    }
+
+    /// Gives the next caller that has been authenticated and admitted, for a [`Lobby`](super::Lobby) or
+    /// another thread's worker to accept. It is otherwise as [`try_accept`](Self::try_accept).
+    ///
+    /// On RoCE it has the kernel find the caller's MAC address first, so that the second which that can take
+    /// is spent on this thread.
+    pub fn try_hand_over(&mut self) -> Result<Option<Admitted>, ConnectError> {
+        self.alarm.look();
+        if !self.alarm.is_ringing() {
+            return Ok(None);
+        }
+        let (now, snooze) = (self.worker.now(), self.alarm.snooze());
+        self.callers.look_for_input();
+        let Some((request, stream, _)) = self.next_admitted(now) else {
+            return self.end_turn(now, snooze).map(|()| None);
+        };
+        let hello = request.into_hello();
+        hello.resolve_next_hop(self.worker, &self.options);
+        self.report.counters.handed_over.add(1);
+        Ok(Some(Admitted::new(hello, stream)))
+    }
+
+    /// What it has done so far.
+    pub fn stats(&self) -> ListenerStats {
+        self.report.counters.read()
+    }
+
+    /// Gives the same as [`Self::stats`] on any thread.
+    pub fn stats_reader(&self) -> Reader<ListenerStats> {
+        Reader::new(self.report.counters.clone())
+    }
+
+    /// Answers new calls, and sets the alarm for whatever comes next.
+    fn end_turn(&mut self, now: Instant, snooze: Snooze) -> Result<(), ConnectError> {
         let next_call = self.answer_calls(now);
         snooze.cancel();
         let retry = next_call.clone().unwrap_or(Some(now + SILENCE_WHEN_FULL));
-        let begun = self.handshakes.iter().map(|it| it.since).chain(self.callers.oldest(|_| true));
-        let expiry = begun.min().map(|oldest| oldest + self.options.timeout);
+        let expiry = self.callers.oldest(|_| true).map(|oldest| oldest + self.options.timeout);
         self.alarm.set(retry.into_iter().chain(expiry).min());
-        next_call.map(|_| None)
+        next_call.map(drop)
     }
 
-    /// Each step can cost milliseconds in the kernel, and many can be due at once.
-    fn keep_worker_going(&self) {
-        self.worker.state().progress(self.worker.now(), Polled::NOTHING);
-    }
-
-    fn max_handshakes(&self) -> usize {
-        self.options.max_pending.unwrap_or(HANDSHAKES)
-    }
-
-    fn advance_handshakes(&mut self) -> Option<E> {
-        for _ in 0..self.handshakes.len() {
-            self.keep_worker_going();
-            let mut handshake = self.handshakes.pop_front()?;
-            match handshake.advance() {
-                Ok(None) => self.handshakes.push_back(handshake),
-                Ok(done) => return done,
-                Err(error) => self.report(handshake.stream.peer(), error),
-            }
-        }
-        None
-    }
-
-    /// Reads offers while there is room to set them up, and gives up on callers that are out of time.
-    fn take_offers(&mut self, now: Instant) {
-        self.callers.look_for_input();
+    /// Reads offers while there is room to set them up, until one is admitted. It gives up on callers that
+    /// are out of time.
+    fn next_admitted(&mut self, now: Instant) -> Option<(Request<'w>, Stream, Instant)> {
         let timeout = self.options.timeout;
         for _ in 0..self.callers.len() {
-            self.keep_worker_going();
-            let has_room = self.handshakes.len() < self.max_handshakes();
+            keep_going(self.worker);
+            let has_room = self.handshakes.has_room();
             let is_due = |it: &Caller| (has_room && it.has_input) || now >= it.since + timeout;
-            let Some(mut caller) = self.callers.take(is_due) else { return };
+            let mut caller = self.callers.take(is_due)?;
             let request = match if has_room { caller.stream.receive() } else { Ok(None) } {
                 Ok(None) if now < caller.since + timeout => {
                     self.callers.insert(Caller { has_input: false, ..caller });
@@ -243,40 +244,25 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
                 }
                 Err(error) => Err(error),
             };
-            let (mut stream, since) = (caller.stream, caller.since);
-            match self.answer_offer(request, &mut stream) {
-                Ok(connecting) => {
-                    let connecting = connecting.by(since + timeout).owned_by(self.alarm.entry());
-                    self.handshakes.push_back(Handshake { stream, since, connecting });
+            let (reply, error) = match request.map(|it| ((self.admit)(it.peer()), it)) {
+                Ok((Ok(()), request)) => return Some((request, caller.stream, caller.since)),
+                Ok((Err(reason), request)) => {
+                    (request.refuse(&reason), ConnectError::Refused { reason })
                 }
-                Err(error) => self.report(stream.peer(), error),
-            }
+                Err(error) => (error.reply(), error),
+            };
+            // The caller's own fault is the better report.
+            let _ = caller.stream.send(&reply);
+            self.report.failure(caller.stream.peer(), error);
         }
-    }
-
-    fn answer_offer(
-        &mut self,
-        request: Result<Request<'w>, ConnectError>,
-        stream: &mut Stream,
-    ) -> Result<Connecting<'w, E>, ConnectError> {
-        let (outcome, reply) = match request {
-            Err(error) => (Err(error.clone()), error.reply()),
-            Ok(request) => match (self.admit)(request.peer()) {
-                Ok(()) => request.accept(self.worker, &self.endpoint_options),
-                Err(reason) => {
-                    (Err(ConnectError::Refused { reason: reason.clone() }), request.refuse(&reason))
-                }
-            },
-        };
-        let sent = stream.send(&reply);
-        outcome.and_then(|connecting| sent.map(|()| connecting))
+        None
     }
 
     /// Challenges callers while there is room, and says when to look again if some may be left.
     fn answer_calls(&mut self, now: Instant) -> Result<Option<Instant>, ConnectError> {
         let is_silent = |caller: &Caller| !caller.has_input;
         // Bounded, so that a flood of calls cannot keep the worker from its connections.
-        for _ in 0..self.max_handshakes() {
+        for _ in 0..self.handshakes.most {
             let is_full = self.callers.len() + self.handshakes.len() >= self.places;
             if is_full {
                 let vacancy = self.callers.oldest(is_silent).map(|it| it + SILENCE_WHEN_FULL);
@@ -293,7 +279,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
                         if self.evict(now) {
                             continue;
                         }
-                        self.report(self.address, socket_error("accept", &error));
+                        self.report.shortage(self.address, socket_error("accept", &error));
                         return Ok(Some(now + SHORTAGE_RETRY));
                     }
                     // Linux hands on a new socket's network errors (accept(2), "Error handling").
@@ -303,9 +289,10 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             if is_full {
                 self.evict(now);
             }
+            self.report.counters.callers.add(1);
             match self.challenge(socket, peer) {
                 Ok(caller) => self.callers.insert(caller),
-                Err(error) => self.report(peer, error),
+                Err(error) => self.report.failure(peer, error),
             }
         }
         Ok(Some(now))
@@ -316,7 +303,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         let is_idle = |it: &Caller| !it.has_input && now >= it.since + SILENCE_WHEN_FULL;
         let Some(idle) = self.callers.take(is_idle) else { return false };
         let awaited = "the peer's offer, with other callers waiting";
-        self.report(
+        self.report.failure(
             idle.stream.peer(),
             ConnectError::TimedOut { awaited, after: SILENCE_WHEN_FULL },
         );
@@ -331,11 +318,6 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         let nonce: [u8; NONCE_LEN] = self.worker.device().random()?;
         stream.send(&challenge.seal(message::CHALLENGE, &[&nonce]))?;
         Ok(Caller { stream, since: self.worker.now(), challenge, has_input: false })
-    }
-
-    fn report(&mut self, peer: SocketAddr, error: ConnectError) {
-        (self.on_failure)(peer, &error);
-        self.last_failure = Some(error);
     }
 }
 

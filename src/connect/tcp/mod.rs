@@ -2,12 +2,17 @@
 
 mod callers;
 mod dialer;
+mod handshakes;
 mod listener;
+mod lobby;
+mod report;
 mod stream;
 
 pub use dialer::Dialer;
 pub(super) use dialer::connect;
 pub use listener::Listener;
+pub use lobby::{Admitted, Door, Lobby};
+pub use report::ListenerStats;
 
 use super::ConnectError;
 use alloc::format;

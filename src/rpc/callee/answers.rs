@@ -9,6 +9,7 @@ use super::{Callee, State};
 use crate::rpc::detached::{Delivery, Detachment};
 use crate::rpc::payload::{Outbound, Parts};
 use crate::rpc::receipt::Outcome;
+use crate::rpc::versions::Part;
 use crate::rpc::wire::{PLAIN_REPLY, Wire, item_cost};
 use crate::rpc::{Level, RpcError, Stale};
 
@@ -34,6 +35,19 @@ impl Callee {
         flags: u8,
         mut payload: Outbound<'_>,
     ) -> Result<(), RpcError> {
+        let reply = (self.translation(index), Part::Reply);
+        wire.in_common_version(reply, &mut payload, |wire, it| {
+            self.send_reply(wire, index, flags, it)
+        })
+    }
+
+    fn send_reply(
+        &mut self,
+        wire: &mut Wire,
+        index: usize,
+        flags: u8,
+        payload: &mut Outbound<'_>,
+    ) -> Result<(), RpcError> {
         let label = Label { flags, ..Label::of(kind::REPLY) };
         if wire.is_eager(payload.len()) {
             return self.send_answer(wire, index, label, payload.parts());
@@ -41,7 +55,7 @@ impl Callee {
         if wire.failure.is_some() {
             return self.send_answer(wire, index, label, [&[], &[]]);
         }
-        match self.offers.add(wire, (index, self.slots[index].tag), &mut payload, true) {
+        match self.offers.add(wire, (index, self.slots[index].tag), payload, true) {
             Ok(head) => {
                 self.slots[index].state |= State::EXPOSED;
                 let label = Label { flags: flags | flag::LARGE, ..label };
@@ -267,7 +281,7 @@ impl Callee {
         &mut self,
         wire: &mut Wire,
         index: usize,
-        mut payload: Outbound<'_>,
+        payload: &mut Outbound<'_>,
         is_owed: bool,
     ) -> Result<(), RpcError> {
         wire.status()?;
@@ -285,7 +299,7 @@ impl Callee {
         if eager_len.is_some() {
             wire.send(&header, payload.parts())?;
         } else {
-            self.offers.send_now(wire, index, header, &mut payload)?;
+            self.offers.send_now(wire, index, header, payload)?;
             self.slots[index].state |= State::EXPOSED;
         }
         let slot = &mut self.slots[index];

@@ -19,6 +19,7 @@ use super::detached::Detachment;
 use super::method::{Manner, Stage};
 use super::receipt::Outcome;
 use super::transfer::{Budget, Landed, Offered, Offers, Pulled, Pulls, Slab, Target};
+use super::versions::{Part, Translation};
 use super::wire::Wire;
 use super::{AnyMethod, RpcError, RpcOptions, Violation};
 use crate::{Buffer, Instant};
@@ -67,6 +68,8 @@ struct Slot {
     /// the head, and the buffer that its bytes have been put in.
     whole: Option<Vec<u8>>,
     buffer: Option<Buffer>,
+    /// Set by every request on a connection that has any, since none there takes the fast path.
+    translation: Option<Translation>,
 }
 
 impl Slot {
@@ -178,6 +181,7 @@ impl Callee {
             detachment: None,
             whole: None,
             buffer: None,
+            translation: None,
         };
         Self {
             slots: (0..count).map(slot).collect(),
@@ -198,6 +202,11 @@ impl Callee {
             peer_clock: PeerClock::new(clock, now),
             takes_more: true,
         }
+    }
+
+    #[inline]
+    pub fn translation(&self, index: usize) -> Option<Translation> {
+        self.slots.get(index)?.translation
     }
 
     /// Opens the slot of a request that can go straight to the application, and says which it is.
@@ -352,8 +361,10 @@ impl Callee {
         let body = self.slab.get(index, slot.len);
         let is_head_first = method.manner.contains(Manner::HEAD_FIRST);
         // A released caller sends no head with its offer, so its whole request has to come first.
+        let older = wire.versions.older(slot.translation, Part::Request);
+        let head_len = older.map_or(method.head_len.into(), |older| older.size);
         let to_pull = Offered::of(slot.label, body)
-            .filter(|offered| !is_head_first || offered.head.len() != usize::from(method.head_len));
+            .filter(|offered| !is_head_first || offered.head.len() != head_len);
         let account = &mut wire.staging.account;
         if !slot.state.contains(State::PULLING) {
             let needs_room = method.manner.contains(Manner::NEEDS_ROOM) || to_pull.is_some();
@@ -492,7 +503,7 @@ impl Callee {
             self.pass_over(wire, index);
             return Ok(());
         }
-        slot.label = header.label;
+        (slot.label, slot.translation) = wire.versions.inbound(header.label);
         slot.len = self.slab.store(index, [&[], body]);
         self.waiting.push_back(index as u16);
         wire.needs_upkeep = true;

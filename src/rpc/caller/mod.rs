@@ -22,6 +22,7 @@ use self::slot::{CallState, Notices, Slot};
 use self::timeouts::Timeouts;
 use super::payload::Outbound;
 use super::transfer::{Offers, Slab};
+use super::versions::Translation;
 use super::wire::{NO_SLOT, Wire};
 use super::{RpcError, RpcOptions, Stale};
 use crate::Instant;
@@ -115,6 +116,14 @@ impl Caller {
     #[inline(always)]
     pub fn earliest_deadline(&self) -> Instant {
         self.timeouts.earliest()
+    }
+
+    pub fn set_translation(&mut self, index: usize, translation: Option<Translation>) {
+        self.slots[index].translation = translation;
+    }
+
+    pub fn translation(&self, index: usize) -> Option<Translation> {
+        self.slots.get(index)?.translation
     }
 
     pub fn tag_of(&self, index: usize) -> Option<u64> {

@@ -39,8 +39,7 @@ impl Caller {
         let wanted = |record: &[u8]| {
             Header::split_from(record).is_some_and(|(header, _)| header == expected)
         };
-        // The mailbox keeps an error, and the general path gets it again.
-        if !matches!(wire.channel.take_exact_if(exact, wanted), Ok(true)) {
+        if !wire.channel.take_exact_if(exact, wanted) {
             return None;
         }
         self.free.release(slot, index);

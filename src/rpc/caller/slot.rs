@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 use core::task::Waker;
 
 use super::items::Items;
+use crate::rpc::versions::Translation;
 use crate::rpc::{RpcError, Stale};
 use crate::{Buffer, Instant};
 
@@ -82,6 +83,8 @@ pub(super) struct Slot {
     pub head_len: Option<usize>,
     pub buffer: Option<Buffer>,
     pub items: Items,
+    /// Set by every call on a connection that has any, since none there takes the fast path.
+    pub translation: Option<Translation>,
 }
 
 impl Slot {
@@ -109,6 +112,7 @@ impl Slot {
             head_len: None,
             buffer: None,
             items: Items::default(),
+            translation: None,
         }
     }
 

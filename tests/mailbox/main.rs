@@ -10,4 +10,5 @@ mod sets;
 mod snapshot;
 mod support;
 mod tearing;
+mod upgrade;
 mod wire;

@@ -1,8 +1,10 @@
 //! Sending plus receiving one message, and one receiver with many senders.
 
+use std::hint::black_box;
+
 use anyhow::{Result, ensure};
 use bluebell::QueueOptions;
-use bluebell::mailbox::{Arrival, FanIn, Mailbox, MailboxOptions};
+use bluebell::mailbox::{Arrival, FanIn, Mailbox, MailboxOptions, Messages};
 
 use crate::harness::{self, Harness};
 use crate::message::Message;
@@ -25,6 +27,35 @@ pub fn one_way(harness: &mut Harness, arrival: Arrival) -> Result<()> {
             next.send_by(|message| sender.try_send(message)).expect("the ring has room");
             stand_in.execute();
             last.keep(receiver.try_recv().expect("the link is up").expect("it has arrived"));
+        }
+        last
+    })
+}
+
+bluebell::layout! {
+    enum Set { Cancel(u64) = 1, Order(Message) = 2, Replace([u64; 3]) = 3 }
+}
+
+/// As [`one_way`], with the message as one kind of a set. The receiver does not know which kind comes.
+pub fn in_set(harness: &mut Harness, arrival: Arrival) -> Result<()> {
+    let (near, far) = (harness.worker()?, harness.worker()?);
+    let options = MailboxOptions::new().arrival(arrival).vouch_for_order(true);
+    let connection = harness::connect_options();
+    let (mut sender, mut receiver): (Messages<Set>, Messages<Set>) =
+        harness.connect((&near, &connection), (&far, &connection), &options)?;
+
+    let (stand_in, mut next) = (harness.stand_in, Message::numbered(0));
+    harness.run_messages(|count| {
+        let mut last = Message::numbered(0);
+        for _ in 0..count {
+            next.send_by(|message| sender.try_send(&Set::Order(*message)))
+                .expect("the ring has room");
+            stand_in.execute();
+            match receiver.try_recv().expect("the link is up").expect("it has arrived") {
+                Set::Order(message) => last.keep(message),
+                Set::Cancel(id) => _ = black_box(id),
+                Set::Replace(fields) => _ = black_box(fields),
+            }
         }
         last
     })

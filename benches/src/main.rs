@@ -38,6 +38,7 @@ fn cases() -> Vec<Case> {
         cases.extend(drivers.iter().map(|&driver| Case { shape, driver, counted, run }));
     };
     let direct = &["bluebell"];
+    let set = &["bluebell-set"];
     let both = &["bluebell", "bluebell-verbs"];
     let (buffers, any_length) = (&["bluebell-buffers"], &["bluebell-any-length"]);
 
@@ -55,6 +56,8 @@ fn cases() -> Vec<Case> {
     add("mailbox-stamped", both, 16_000, |h| mailboxes::one_way(h, Arrival::Stamped));
     add("mailbox-checksummed", both, 16_000, |h| mailboxes::one_way(h, Arrival::Checksummed));
     add("mailbox-immediate", both, 16_000, |h| mailboxes::one_way(h, Arrival::Immediate));
+    add("mailbox-stamped", set, 16_000, |h| mailboxes::in_set(h, Arrival::Stamped));
+    add("mailbox-immediate", set, 16_000, |h| mailboxes::in_set(h, Arrival::Immediate));
     add("peers-1", direct, 16_000, |h| mailboxes::fan_in(h, 1));
     add("peers-100", direct, 16_000, |h| mailboxes::fan_in(h, 100));
     add("peers-1024", direct, 16_000, |h| mailboxes::fan_in(h, 1024));

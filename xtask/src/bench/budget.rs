@@ -26,7 +26,8 @@ fn breaches(budget: &str, rows: &[Row]) -> Result<Vec<String>> {
             [] => continue,
             [row, most] => (row, most.parse()?),
             [row, factor, "x", other] => (row, factor.parse::<f64>()? * count(other)?),
-            _ => bail!("a budget line is `ROW COUNT` or `ROW FACTOR x ROW`, not `{line}`"),
+            [row, more, "+", other] => (row, more.parse::<f64>()? + count(other)?),
+            _ => bail!("a budget is `COUNT`, `FACTOR x ROW` or `COUNT + ROW`, unlike `{line}`"),
         };
         if count(row)? > most {
             breaches.push(format!("{row} takes {} instructions, at most {most:.0}", count(row)?));
@@ -66,6 +67,8 @@ mod tests {
     fn a_budget_can_be_relative_to_another_row() {
         assert!(check("inline/bluebell 0.7 x inline/peer").unwrap().is_empty());
         assert_eq!(check("inline/bluebell 0.5 x inline/peer").unwrap().len(), 1);
+        assert!(check("inline/bluebell -40 + inline/peer").unwrap().is_empty());
+        assert_eq!(check("inline/bluebell -41 + inline/peer").unwrap().len(), 1);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use crate::shape::Shape;
     label = "not the same valid bytes on every host",
     note = "use fixed-size integers, floats, arrays of them, or types declared with `layout!`",
     note = "replace `usize` with `u64`, `bool` with `Flag`, a string with `Text<N>`, and a pointer with an offset",
-    note = "declare an enum inside `layout!`, as `enum Side: u8 {{ Buy = 1, Sell = 2 }}`"
+    note = "declare an enum inside `layout!`, as `enum Side: u8 {{ Buy = 1, Sell = 2 }}`; a message set travels in `Messages`"
 )]
 pub trait Layout: Copy + FromBytes + IntoBytes + Immutable + KnownLayout + 'static {
     #[doc(hidden)]

@@ -7,7 +7,7 @@
 use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
-use core::fmt::Write;
+use core::fmt::{Display, Write};
 
 use bluebell_layouts::__private::{Entries, Entry};
 use bluebell_layouts::Signature;
@@ -61,7 +61,7 @@ impl Topic {
     }
 }
 
-fn summary(name: impl core::fmt::Display, layout: Option<(usize, u64)>) -> String {
+fn summary(name: impl Display, layout: Option<(usize, u64)>) -> String {
     match layout {
         Some((size, fingerprint)) => {
             format!("{name} ({size} bytes, fingerprint {fingerprint:016x})")
@@ -77,11 +77,18 @@ fn tamed(text: &str) -> String {
 
 /// This end's catalog.
 pub(super) fn write(topics: &[Topic]) -> Result<Vec<u8>, ConnectError> {
-    let mut text = String::new();
-    for Topic { labels: [label, _], layout, .. } in topics {
-        let _ = write!(text, "\n# {label}\n{}", layout.outline());
-    }
-    let mut bytes = text.into_bytes();
+    let print = |is_nested: bool| {
+        let mut text = String::new();
+        for Topic { labels: [label, _], layout, .. } in topics {
+            let outline = layout.outline();
+            let entries: &dyn Display = if is_nested { &outline } else { layout };
+            let _ = write!(text, "\n# {label}\n{entries}");
+        }
+        text.into_bytes()
+    };
+    // Fingerprints decide, so the nested fields of a vast layout can go unnamed.
+    let mut bytes =
+        Some(print(true)).filter(|it| it.len() <= MAX_CATALOG).unwrap_or_else(|| print(false));
     if bytes.len() > MAX_CATALOG {
         let reason =
             format!("its layouts take {} bytes to describe, of at most {MAX_CATALOG}", bytes.len());

@@ -13,4 +13,5 @@ mod routes;
 mod scale;
 mod support;
 mod threads;
+mod together;
 mod tracing;

@@ -227,3 +227,19 @@ fn occupancy_counts_what_waits_and_what_is_unreleased() {
         );
     }
 }
+
+#[test]
+fn a_layout_with_too_many_nested_fields_to_describe_still_connects() {
+    macro_rules! six_of {
+        ($($name:ident($inner:ty))*) => {
+            bluebell::layout! {$(
+                struct $name { first: $inner, second: $inner, third: $inner, fourth: $inner, fifth: $inner, sixth: $inner }
+            )*}
+        };
+    }
+    six_of!(A(u8) B(A) C(B) D(C) E(D));
+    let hosts = Hosts::new();
+    let (mut sender, mut receiver) = hosts.pair::<Mailbox<E>>(&MailboxOptions::new());
+    sender.try_send(&E::zeroed()).unwrap();
+    assert!(receiver.recv(hosts.deadline()) == Ok(E::zeroed()));
+}

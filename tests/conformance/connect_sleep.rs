@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::mpsc;
 use std::time::Duration;
 
-fn is_readable(worker: &Worker, within: Duration) -> bool {
+pub fn is_readable(worker: &Worker, within: Duration) -> bool {
     let mut descriptor =
         libc::pollfd { fd: worker.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
     // SAFETY: the pointer is to one live `pollfd`.
@@ -17,7 +17,7 @@ fn is_readable(worker: &Worker, within: Duration) -> bool {
 }
 
 /// Polls and arms until the worker may sleep.
-fn settle(worker: &Worker) {
+pub fn settle(worker: &Worker) {
     while worker.poll().is_some() || !worker.arm().unwrap() {}
 }
 

@@ -2,10 +2,8 @@
 
 use std::thread;
 
-use bluebell::connect::{Endpoint, Listener};
-use bluebell::rpc::Level;
-
 use super::*;
+use crate::connect_sleep::{is_readable, settle};
 
 #[test]
 fn every_kind_of_answer_comes_from_another_thread() {
@@ -33,39 +31,20 @@ fn every_kind_of_answer_comes_from_another_thread() {
 
 #[test]
 fn an_answer_wakes_a_worker_that_sleeps() {
-    let (near, far) = rig::devices();
-    let far = far.worker().unwrap();
-    let link = || ConnectOptions::new().keepalive(None).timeout(LONG);
-    let mut listener =
-        Listener::<Connection>::bind_with(&far, "127.0.0.1:0", &link(), &RpcOptions::new())
-            .unwrap();
-    let address = listener.local_addr();
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            let worker = near.worker().unwrap();
-            let link = ConnectOptions::new().keepalive(None).timeout(LONG);
-            let connection = Connection::connect_with(&worker, address, &link, &RpcOptions::new());
-            let client = Client::new(connection.unwrap());
-            for number in 0..4 {
-                assert_eq!(client.call_and_wait(NUMBER, &number, LONG), Ok(number + 1));
-            }
+    let hosts = Hosts::new();
+    let (client, mut server) = hosts.pair(&RpcOptions::new());
+    for number in 0..3 {
+        let mut call = client.call(NUMBER, &number, LONG).unwrap();
+        let responder = next_number(&mut server).1.detach();
+        until(|| {
+            settle(&hosts.far);
+            (!is_readable(&hosts.far, Duration::from_millis(20))).then_some(())
         });
-        let mut server = new_server();
-        server.add(listener.accept(LONG).unwrap());
-        for _ in 0..3 {
-            // Only the answer to the call before it can bring this one about.
-            let (number, responder) =
-                server.wait_request(LONG / 4).unwrap().accept(NUMBER).unwrap();
-            let responder = responder.detach();
-            scope.spawn(move || {
-                thread::sleep(Duration::from_millis(30));
-                responder.reply(&(number + 1));
-            });
-        }
-        let (number, responder) = server.wait_request(LONG / 4).unwrap().accept(NUMBER).unwrap();
-        let receipt = responder.reply_with_receipt(&(number + 1), Level::Transmitted).unwrap();
-        let _ = receipt.wait(LONG);
-    });
+        thread::spawn(move || responder.reply(&(number + 1))).join().unwrap();
+        assert!(is_readable(&hosts.far, Duration::ZERO));
+        hosts.far.poll();
+        assert_eq!(until(|| call.try_take()), Ok(number + 1));
+    }
 }
 
 #[test]

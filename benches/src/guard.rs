@@ -26,6 +26,13 @@ unsafe impl GlobalAlloc for Watchful {
         unsafe { System.alloc(layout) }
     }
 
+    /// The provided method would write the zeros, and so make resident what a program never touches.
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        exit_if_forbidden();
+        // SAFETY: the caller's obligations are the same.
+        unsafe { System.alloc_zeroed(layout) }
+    }
+
     unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
         exit_if_forbidden();
         // SAFETY: the caller's obligations are the same.

@@ -43,7 +43,7 @@ pub fn message(harness: &mut Harness, idle: usize) -> Result<()> {
 
 /// The manual's settings for a server with many clients.
 fn lean() -> RpcOptions {
-    RpcOptions::new().calls(8).ring_bytes(3072)
+    RpcOptions::new().calls(8).ring_bytes(2048)
 }
 
 /// The newest of a server's clients calls, and `idle` others do not. Options are the defaults.
@@ -85,8 +85,8 @@ fn call_after(
         }
         clients.push(client);
     }
-    // Both ends of each connection are in this process, and alike. With few, the heap's own growth would be
-    // much of the figure.
+    // The mean of both ends, of which the dialling one has the deeper receive queue. With few, the heap's own
+    // growth would be much of the figure.
     let grown = harness::resident_bytes()? - resident;
     harness.bytes_per_peer = (are_warm && idle >= 100).then(|| grown / (2 * clients.len() as u64));
     ensure!(server.try_request().is_none(), "a request arrived before any was sent");

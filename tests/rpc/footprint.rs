@@ -41,7 +41,7 @@ fn a_server_pins_little_for_a_client_and_says_how_much() {
 
 /// The manual's settings for many clients.
 fn crowd() -> RpcOptions {
-    RpcOptions::new().calls(8).ring_bytes(3072)
+    RpcOptions::new().calls(8).ring_bytes(2048)
 }
 
 #[test]

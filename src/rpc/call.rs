@@ -34,7 +34,10 @@ impl Hold<'_> {
         if self.session.is_polled() {
             waker.wake_by_ref();
         } else {
-            self.session.borrow().caller.set_waker(self.index, waker);
+            // Cloning and dropping a waker run the executor's code, so neither is done under the borrow.
+            let waker = waker.clone();
+            let displaced = self.session.borrow().caller.replace_waker(self.index, waker);
+            drop(displaced);
         }
     }
 

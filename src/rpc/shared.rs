@@ -203,7 +203,7 @@ impl Shared {
         outcome
     }
 
-    /// For a handle that is being dropped. A waker's own drop could do that in the middle of a borrow.
+    /// For a handle that is being dropped. That must not panic, whatever is borrowed.
     pub fn with_unless_borrowed(&self, action: impl FnOnce(&mut Session)) {
         if self.session.try_borrow_mut().is_ok() {
             self.with(action);

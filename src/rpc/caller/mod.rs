@@ -209,11 +209,11 @@ impl Caller {
         }
     }
 
-    /// Has `waker` woken, in place of any other, when this call has news.
-    pub fn set_waker(&mut self, index: usize, waker: &Waker) {
-        let Some(slot) = self.slots.get_mut(index) else { return };
+    /// Has `waker` woken when this call has news, and gives back the one that it displaces.
+    pub fn replace_waker(&mut self, index: usize, waker: Waker) -> Option<Waker> {
+        let Some(slot) = self.slots.get_mut(index) else { return Some(waker) };
         slot.open();
-        slot.waker.get_or_insert_with(|| waker.clone()).clone_from(waker);
+        slot.waker.replace(waker)
     }
 
     #[inline]
@@ -322,7 +322,9 @@ impl Caller {
         counter.add(1);
         let slot = &mut self.slots[index];
         slot.state = CallState::Orphaned(slot.staleness().unwrap_or(Stale::Cancelled));
-        (slot.token, slot.waker) = (None, None);
+        slot.token = None;
+        // Dropping it here could drop a task, and with that a call which finds the session borrowed.
+        wire.wake(slot.waker.take());
         (slot.head_len, slot.buffer, slot.is_filled, slot.is_recalling) =
             (None, None, false, false);
         self.free_if_spent(wire, index);

@@ -83,7 +83,7 @@ impl MailboxOptions {
             ring_bytes: None,
             max_record: 4096,
             line: 64,
-            memory: MemoryOptions::new(),
+            memory: MemoryOptions::DEFAULT,
             announced_slots: MAX_ANNOUNCED_SLOTS,
         }
     }

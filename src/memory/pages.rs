@@ -23,24 +23,27 @@ pub struct MemoryOptions {
 }
 
 impl MemoryOptions {
+    pub(crate) const DEFAULT: Self =
+        Self { huge_pages: false, near_device: false, relaxed_ordering: false };
+
     /// Ordinary pages on any NUMA node, written by the device in order.
-    pub const fn new() -> Self {
-        Self { huge_pages: false, near_device: false, relaxed_ordering: false }
+    pub fn new() -> Self {
+        Self::DEFAULT
     }
 
     /// Uses 2 MiB pages, which spare the card's translation cache. The host must have some reserved.
-    pub const fn huge_pages(self, huge_pages: bool) -> Self {
+    pub fn huge_pages(self, huge_pages: bool) -> Self {
         Self { huge_pages, ..self }
     }
 
     /// Takes the pages from the card's NUMA node, if the host says which that is.
-    pub const fn near_device(self, near_device: bool) -> Self {
+    pub fn near_device(self, near_device: bool) -> Self {
         Self { near_device, ..self }
     }
 
     /// Lets PCIe reorder the device's writes, which some hosts need for full bandwidth. Only a
     /// completion then shows that data has arrived; polling the memory does not.
-    pub const fn relaxed_ordering(self, relaxed_ordering: bool) -> Self {
+    pub fn relaxed_ordering(self, relaxed_ordering: bool) -> Self {
         Self { relaxed_ordering, ..self }
     }
 }

@@ -58,7 +58,7 @@ pub struct SubscriberOptions {
 impl SubscriberOptions {
     /// The defaults.
     pub const fn new() -> Self {
-        Self { attempts: 16, memory: MemoryOptions::new() }
+        Self { attempts: 16, memory: MemoryOptions::DEFAULT }
     }
 
     /// How many READs in a row may meet an update before a read fails with

@@ -1,13 +1,14 @@
 //! The `release` row: a released bluebell, built from git history, as the peer of this code.
 //!
 //! Both ends are the program in `tests/release`, so building it twice also shows that a program
-//! written against the release still compiles.
+//! written against the release still compiles. The release's API record is held against ours too.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Bench, LIMIT};
 use crate::install::{self, Unavailable};
@@ -51,7 +52,12 @@ released-peer.opt-level = 0
 
 pub fn check(bench: &Bench) -> Result<()> {
     install::debian(&["git", "ibverbs-providers"])?;
-    let (released, current) = (build()?, bench.artifacts.examples.join("release-peer"));
+    let directory = workspace::target().join("released").join(COMMIT);
+    if !directory.exists() {
+        check_out(&directory)?;
+    }
+    check_api_record(&directory.join("sources/api"))?;
+    let (released, current) = (build(&directory)?, bench.artifacts.examples.join("release-peer"));
     for (role, ends) in [("responder", [&released, &current]), ("initiator", [&current, &released])]
     {
         println!("Release {COMMIT:.7} as the {role}:");
@@ -63,12 +69,28 @@ pub fn check(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-/// Builds the program against the release.
-fn build() -> Result<PathBuf> {
-    let (root, directory) = (workspace::root(), workspace::target().join("released").join(COMMIT));
-    if !directory.exists() {
-        check_out(&directory)?;
+/// `cargo xtask api --record` accepts any change, so only the release's own record shows a line that has gone.
+fn check_api_record(released: &Path) -> Result<()> {
+    for entry in fs::read_dir(released)? {
+        let entry = entry?;
+        let file = Path::new("tests/api").join(entry.file_name());
+        let theirs = fs::read_to_string(entry.path())?;
+        let ours = fs::read_to_string(workspace::root().join(&file))?;
+        let ours: BTreeSet<&str> = ours.lines().collect();
+        let gone: Vec<&str> = theirs.lines().filter(|line| !ours.contains(line)).collect();
+        ensure!(
+            gone.is_empty(),
+            "{} lacks released lines:\n  {}",
+            file.display(),
+            gone.join("\n  ")
+        );
     }
+    Ok(())
+}
+
+/// Builds the program against the release that is checked out in `directory`.
+fn build(directory: &Path) -> Result<PathBuf> {
+    let root = workspace::root();
     let package = directory.join("package");
     fs::create_dir_all(&package)?;
     let main = root.join("tests/release/src/main.rs");

@@ -248,7 +248,7 @@ fn announce(
     transcript: &Transcript,
     keys: Result<&[u8], &ConnectError>,
 ) -> Result<(), ConnectError> {
-    let (catalog, link) = (linked.catalog()?, &mut linked.link);
+    let (catalog, link) = (core::mem::take(&mut linked.catalog), &mut linked.link);
     let keys = keys.map_err(ToString::to_string);
     let (refusal, body) = match &keys {
         Ok(keys) => (refusal::NONE, *keys),

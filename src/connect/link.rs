@@ -33,6 +33,8 @@ pub(crate) struct LinkedQueue<'w> {
     pub link: Link,
     pub queue: QueuePair<'w>,
     pub topics: Vec<Topic>,
+    /// This end's catalog as the peer gets it, until the ready record has been tagged.
+    pub(super) catalog: Vec<u8>,
 }
 
 /// It borrows no worker, so that a protocol made of it can be one of the worker's tasks. Only
@@ -84,13 +86,7 @@ impl<'w> LinkedQueue<'w> {
             ready: None,
             stragglers_until: Cell::new(None),
         };
-        Ok(Self { link, queue, topics })
-    }
-
-    /// This end's catalog, as the peer gets it.
-    pub(super) fn catalog(&self) -> Result<Vec<u8>, ConnectError> {
-        let is_sent = self.link.capabilities.has(Capabilities::CATALOGS);
-        catalog::write(if is_sent { &self.topics } else { &[] })
+        Ok(Self { link, queue, topics, catalog })
     }
 }
 

@@ -41,10 +41,10 @@
 //! 1. A [`Device`] runs one [`DataPath`]. A [`Domain`] is the unit of trust on it.
 //! 2. Memory is a [`Region`], which peers may reach and which is never a slice, or a [`Buffer`],
 //!    which is a slice and moves into the queue while work uses it. A [`Window`] opens part of a
-//!    region to one peer alone.
+//!    region to one peer alone. [`DeviceMemory`] is a GPU's, which the CPU never touches.
 //! 3. A [`Worker`] is one thread's share of the device. Its [`QueuePair`]s post the operations in
-//!    [`op`], along a [`route`]. [`bulk`] splits transfers of any size. A poll or a wait on any of a
-//!    worker's endpoints advances them all, and [`Worker::wait_any`] waits for several at once.
+//!    [`op`], along a [`route`]. [`bulk`] splits transfers of any size, and [`ud`] sends datagrams and
+//!    multicast. A poll or a wait on any of a worker's endpoints advances them all, and [`Worker::wait_any`] waits for several at once.
 //! 4. [`connect`] sets connections up, keeps them alive and closes them.
 //! 5. A [`mailbox`] carries whole messages, and a [`snapshot`] the latest value, of a type declared
 //!    with [`layout!`].
@@ -92,14 +92,17 @@ mod work;
 mod worker;
 
 pub use backend::Doorbell;
-pub use device::{Device, DeviceOptions, route};
-pub use memory::{Buffer, Buffers, Domain, MemoryOptions, Pool, Region, RemoteSpan, Span, Window};
+pub use device::{Device, DeviceClock, DeviceOptions, route};
+pub use memory::{
+    Buffer, Buffers, DeviceBuffer, DeviceMemory, DevicePool, Domain, MemoryOptions, Pool, Region,
+    RemoteSpan, Span, Window,
+};
 pub use queue::Batch;
-pub use transport::bulk;
 pub use transport::rc::{CompletionQueue, QueueOptions, QueuePair, SharedReceiveQueue};
+pub use transport::{bulk, ud};
 pub use types::{
     Access, Cause, Clock, DataPath, DeviceInfo, Error, Failure, Gid, GidEntry, GidType, Instant,
-    LinkLayer, Mtu, Placement, PortInfo, PortState, PostError, Rejected,
+    LinkLayer, Mtu, Placement, PortInfo, PortState, PostError, Rejected, Timestamp,
 };
 pub use work::{Completion, Inline, QueueLimits, QueueStats, Received, Source, Target, Ticket, op};
 pub use worker::{

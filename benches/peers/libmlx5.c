@@ -198,6 +198,98 @@ WRITE_LOOPS(minimal, poll_minimal(MLX5_CQE_REQ))
 RECEIVE_LOOP(classic, poll_verbs())
 RECEIVE_LOOP(minimal, poll_minimal(MLX5_CQE_RESP_SEND))
 
+// Datagrams
+
+static struct ibv_qp *receiver;
+static struct ibv_ah *destination;
+static struct {
+  uint8_t header[GRH_BYTES];
+  struct message message;
+} landing;
+static uint32_t landing_key;
+
+static struct ibv_qp *open_datagram_queue(struct ibv_pd *domain, bool extended) {
+  struct ibv_cq *completions = ibv_create_cq(domain->context, 1023, NULL, NULL, 0);
+  struct ibv_qp *created = ibv_create_qp_ex(domain->context, &(struct ibv_qp_init_attr_ex){
+      .send_cq = completions,
+      .recv_cq = completions,
+      .qp_type = IBV_QPT_UD,
+      .pd = domain,
+      .cap = {SEND_DEPTH, RECEIVE_DEPTH, 1, 1, sizeof(struct message)},
+      .comp_mask = IBV_QP_INIT_ATTR_PD | (extended ? IBV_QP_INIT_ATTR_SEND_OPS_FLAGS : 0),
+      .send_ops_flags = IBV_QP_EX_WITH_SEND,
+  });
+  REQUIRE(created);
+  for (enum ibv_qp_state state = IBV_QPS_INIT; state <= IBV_QPS_RTS; state++)
+    REQUIRE(!ibv_modify_qp(created, &(struct ibv_qp_attr){.qp_state = state}, IBV_QP_STATE));
+  return created;
+}
+
+static void set_up_datagrams(bool extended) {
+  open_queue_pair(false);
+  struct ibv_pd *domain = qp->pd;
+  receiver = open_datagram_queue(domain, false);
+  qp = open_datagram_queue(domain, extended);
+  extended_qp = ibv_qp_to_qp_ex(qp);
+  cq = qp->send_cq;
+  landing_key = ibv_reg_mr(domain, &landing, sizeof landing, IBV_ACCESS_LOCAL_WRITE)->lkey;
+  REQUIRE(destination = ibv_create_ah(domain, &(struct ibv_ah_attr){.dlid = PORT_LID, .port_num = 1}));
+}
+
+static void set_up_classic_datagrams(void) { set_up_datagrams(false); }
+static void set_up_wr_datagrams(void) { set_up_datagrams(true); }
+
+static void deliver(void *, uint64_t count) {
+  struct ibv_sge segment = {(uintptr_t)&landing, sizeof landing, landing_key};
+  struct ibv_recv_wr request = {.sg_list = &segment, .num_sge = 1}, *refused;
+  for (uint64_t i = 0; i < count; i++)
+    REQUIRE(!ibv_post_recv(receiver, &request, &refused));
+  device_execute();
+  struct ibv_wc arrivals[DATAGRAM_BURST];
+  REQUIRE(ibv_poll_cq(receiver->recv_cq, DATAGRAM_BURST, arrivals) == count);
+  last_message = landing.message;
+}
+
+INLINED void send_classic(bool signaled) {
+  struct ibv_sge segment = {(uintptr_t)&next_message, sizeof next_message};
+  struct ibv_send_wr request, *refused;
+  request.wr_id = 0;
+  request.next = NULL;
+  request.sg_list = &segment;
+  request.num_sge = 1;
+  request.opcode = IBV_WR_SEND;
+  request.send_flags = IBV_SEND_INLINE | (signaled ? IBV_SEND_SIGNALED : 0);
+  request.wr.ud.ah = destination;
+  request.wr.ud.remote_qpn = receiver->qp_num;
+  request.wr.ud.remote_qkey = REMOTE_KEY;
+  if (ibv_post_send(qp, &request, &refused))
+    abort();
+}
+
+INLINED void send_wr(bool signaled) {
+  ibv_wr_start(extended_qp);
+  extended_qp->wr_flags = signaled ? IBV_SEND_SIGNALED : 0;
+  ibv_wr_send(extended_qp);
+  ibv_wr_set_ud_addr(extended_qp, destination, receiver->qp_num, REMOTE_KEY);
+  ibv_wr_set_inline_data(extended_qp, &next_message, sizeof next_message);
+  if (ibv_wr_complete(extended_qp))
+    abort();
+}
+
+#define DATAGRAM_LOOP(driver)                                                                                \
+  static __attribute__((hot)) void driver##_datagram(void *, uint64_t operations) {                          \
+    for (uint64_t burst; (burst = operations < DATAGRAM_BURST ? operations : DATAGRAM_BURST);) {             \
+      for (uint64_t left = burst; left--; next_message.number++)                                             \
+        send_##driver(!left);                                                                                \
+      stand_in_execute_loop(deliver, NULL, burst);                                                           \
+      poll_verbs();                                                                                          \
+      operations -= burst;                                                                                   \
+    }                                                                                                        \
+  }
+
+DATAGRAM_LOOP(classic)
+DATAGRAM_LOOP(wr)
+
 static const struct benchmark benchmarks[] = {
     {"ibv_post_send", "inline", &inline_shape, classic_inline, set_up_classic},
     {"ibv_post_send", "signaled", &signaled_shape, classic_signaled, set_up_classic},
@@ -210,6 +302,8 @@ static const struct benchmark benchmarks[] = {
     {"minimal-c", "signaled", &signaled_shape, minimal_signaled, set_up_minimal},
     {"minimal-c", "batch", &batch_shape, minimal_batch, set_up_minimal},
     {"minimal-c", "receive", NULL, minimal_receive, set_up_minimal},
+    {"ibv_post_send", "datagram", NULL, classic_datagram, set_up_classic_datagrams, .delivers = true},
+    {"ibv_wr", "datagram", NULL, wr_datagram, set_up_wr_datagrams, .delivers = true},
 };
 
 int main(int argc, char **argv) {

@@ -24,7 +24,7 @@ static struct {
   uint32_t entries, producer, user_index, qp_number;
 } device;
 
-static void play_device_on(const struct stand_in_qp *qp, const struct stand_in_cq *cq) {
+static inline void play_device_on(const struct stand_in_qp *qp, const struct stand_in_cq *cq) {
   REQUIRE(cq->entry_bytes == CQE_BYTES);
   device.ring = cq->ring + CQE_BYTES - sizeof(struct mlx5_cqe64);
   device.entries = cq->entries;
@@ -43,13 +43,29 @@ INLINED void device_completes(uint8_t kind, uint16_t counter) {
   cqe->op_own = kind << 4 | !!(device.producer++ & device.entries);
 }
 
+// The message of benches/src/message.rs. A loop that delivers numbers them from zero, and keeps the last.
+struct message {
+  uint64_t number, rest[3];
+};
+static struct message next_message = {0, {1, 2, 3}}, last_message;
+
+// How many datagrams are sent between the turns of the device and the receiver, which are not measured.
+enum { DATAGRAM_BURST = 64 };
+
+static void check_messages(benchmark_loop *loop) {
+  for (uint64_t number = 0; number < COUNTED_OPERATIONS; number++) {
+    loop(NULL, 1);
+    REQUIRE(!memcmp(&last_message, &(struct message){number, {1, 2, 3}}, sizeof last_message));
+  }
+}
+
 struct benchmark {
   const char *driver, *shape_name;
-  // Null for the shape `receive`.
+  // Null for the shape `receive`, and for those that deliver messages.
   const struct shape *shape;
   benchmark_loop *loop;
   void (*set_up)(void);
-  bool rings_each;
+  bool rings_each, delivers;
 };
 
 // usage: PROGRAM list | PROGRAM DRIVER SHAPE (check | OPERATIONS)
@@ -66,6 +82,8 @@ static int run_benchmarks(int argc, char **argv, const struct benchmark *benchma
     benchmark->set_up();
     if (strcmp(argv[3], "check")) {
       printf("{\"ns\":%.2f}\n", stand_in_measure(benchmark->loop, NULL, strtoull(argv[3], NULL, 10)));
+    } else if (benchmark->delivers) {
+      check_messages(benchmark->loop);
     } else if (benchmark->shape) {
       struct shape shape = *benchmark->shape;
       shape.rings_each = benchmark->rings_each;

@@ -3,6 +3,7 @@
 //! Everything measured goes through the public safe API, from outside the crate.
 
 mod bulk;
+mod datagrams;
 mod guard;
 mod harness;
 mod idle;
@@ -52,6 +53,7 @@ fn cases() -> Vec<Case> {
     add("batch", buffers, 64_000, queues::batch_buffers);
     add("receive", both, 64_000, queues::receive);
     add("receive", buffers, 64_000, queues::receive_buffers);
+    add("datagram", both, 64_000, datagrams::send);
 
     add("mailbox-stamped", both, 16_000, |h| mailboxes::one_way(h, Arrival::Stamped));
     add("mailbox-checksummed", both, 16_000, |h| mailboxes::one_way(h, Arrival::Checksummed));

@@ -77,6 +77,7 @@ pub struct StandIn {
     newest_qp: extern "C" fn() -> *const Qp,
     execute: extern "C" fn(),
     execute_loop: extern "C" fn(Trampoline, &mut Loop<'_>, u64),
+    carry_all: extern "C" fn(),
     carry_connection: extern "C" fn(u32),
     measure: extern "C" fn(Trampoline, &mut Loop<'_>, u64) -> f64,
     check_writes: extern "C" fn(Trampoline, &mut Loop<'_>, &Shape),
@@ -102,6 +103,7 @@ impl StandIn {
                 newest_qp: function(c"stand_in_newest_qp")?,
                 execute: function(c"stand_in_execute")?,
                 execute_loop: function(c"stand_in_execute_loop")?,
+                carry_all: function(c"device_execute")?,
                 carry_connection: function(c"stand_in_carry_connection")?,
                 measure: function(c"stand_in_measure")?,
                 check_writes: function(c"stand_in_check_writes")?,
@@ -119,6 +121,11 @@ impl StandIn {
     /// Runs a loop that stands for other hosts and the device, outside the measurement.
     pub fn execute_loop(&self, mut body: Loop<'_>, operations: u64) {
         (self.execute_loop)(trampoline, &mut body, operations);
+    }
+
+    /// Carries out all posted work, from within such a loop.
+    pub fn carry_all(&self) {
+        (self.carry_all)();
     }
 
     /// Carries out the posted work of one queue pair and its peer, from within such a loop.

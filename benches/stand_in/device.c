@@ -7,9 +7,9 @@
 
 enum { MAX_WQE_BYTES = 1024, UNIT_BYTES = 16 };
 
-static void complete(struct stand_in_cq *cq, const struct stand_in_qp *qp, uint8_t kind,
-                     const struct mlx5_wqe_ctrl_seg *control, uint16_t counter, uint32_t length) {
-  REQUIRE(((cq->producer - be32toh(*cq->record)) & 0xffffff) < cq->entries);
+static struct mlx5_cqe64 *complete(struct stand_in_cq *cq, const struct stand_in_qp *qp, uint8_t kind,
+                                   const struct mlx5_wqe_ctrl_seg *control, uint16_t counter, uint32_t length) {
+  REQUIRE(cq->ignores_overrun || ((cq->producer - be32toh(*cq->record)) & 0xffffff) < cq->entries);
   uint8_t *entry_end = cq->ring + (cq->producer % cq->entries + 1) * cq->entry_bytes;
   *((struct mlx5_cqe64 *)entry_end - 1) = (struct mlx5_cqe64){
       .srqn_uidx = htobe32(qp->user_index),
@@ -20,6 +20,7 @@ static void complete(struct stand_in_cq *cq, const struct stand_in_qp *qp, uint8
       .op_own = kind << 4 | (cq->producer / cq->entries & 1),
   };
   cq->producer++;
+  return (struct mlx5_cqe64 *)entry_end - 1;
 }
 
 static uint8_t *segment_memory(const struct mlx5_wqe_data_seg *segment) {
@@ -47,7 +48,8 @@ static uint32_t move(const void *segments, const void *end, uint32_t key, uint64
     total += length;
     if (be32toh(segment->byte_count) & MLX5_INLINE_SEG) {
       memcpy(far, &segment->byte_count + 1, length);
-      break;
+      segment += (sizeof segment->byte_count + length - 1) / UNIT_BYTES;
+      continue;
     }
     uint8_t *near = segment_memory(segment);
     memcpy(is_read ? near : far, is_read ? far : near, length);
@@ -71,7 +73,14 @@ static bool execute_next(struct stand_in_qp *qp) {
   uint8_t opcode = be32toh(wqe.control.opmod_idx_opcode);
   const void *body = &wqe.control + 1, *end = wqe.bytes + units * UNIT_BYTES;
   const struct mlx5_wqe_raddr_seg *remote = body;
-  struct stand_in_qp *peer = stand_in_find_qp(qp->peer);
+  uint32_t peer_number = qp->peer, header = 0;
+  if (qp->is_datagram && opcode != MLX5_OPCODE_NOP) {
+    uint32_t destination = be32toh(((const struct mlx5_wqe_av *)body)->dqp_dct);
+    body = (const uint8_t *)body + (destination & MLX5_EXTENDED_UD_AV ? sizeof(struct mlx5_wqe_av) : UNIT_BYTES);
+    peer_number = destination & 0xffffff;
+    header = GRH_BYTES;
+  }
+  struct stand_in_qp *peer = opcode == MLX5_OPCODE_NOP ? NULL : stand_in_find_qp(peer_number);
   bool is_send = opcode == MLX5_OPCODE_SEND || opcode == MLX5_OPCODE_SEND_IMM;
   bool takes_receive = is_send || opcode == MLX5_OPCODE_RDMA_WRITE_IMM;
   const struct mlx5_wqe_data_seg *target = NULL;
@@ -84,7 +93,7 @@ static bool execute_next(struct stand_in_qp *qp) {
 
   uint32_t length = 0;
   if (is_send) {
-    length = move(body, end, be32toh(target->lkey), be64toh(target->addr), false);
+    length = header + move(body, end, be32toh(target->lkey), be64toh(target->addr) + header, false);
     REQUIRE(length <= be32toh(target->byte_count));
   } else if (opcode == MLX5_OPCODE_UMR) {
     const struct mlx5_wqe_mkey_context_seg *context = (const void *)(wqe.bytes + BLOCK_BYTES);
@@ -100,7 +109,14 @@ static bool execute_next(struct stand_in_qp *qp) {
     uint8_t kind = !is_send                     ? MLX5_CQE_RESP_WR_IMM
                    : opcode == MLX5_OPCODE_SEND ? MLX5_CQE_RESP_SEND
                                                 : MLX5_CQE_RESP_SEND_IMM;
-    complete(peer->receive_cq, peer, kind, &wqe.control, receive_counter, length);
+    struct mlx5_cqe64 *cqe = complete(peer->receive_cq, peer, kind, &wqe.control, receive_counter, length);
+    cqe->flags_rqpn = htobe32(qp->number);
+    cqe->slid = htobe16(PORT_LID);
+    // UCX asks for large entries so that a card puts short messages in them, which is its fastest way.
+    if (is_send && !header && peer->scatters_to_cqe && peer->receive_cq->entry_bytes > sizeof *cqe && length <= sizeof *cqe) {
+      memcpy(length <= sizeof *cqe / 2 ? cqe : cqe - 1, segment_memory(target), length);
+      cqe->op_own |= length <= sizeof *cqe / 2 ? MLX5_INLINE_SCATTER_32 : MLX5_INLINE_SCATTER_64;
+    }
   }
   if (wqe.control.fm_ce_se & MLX5_WQE_CTRL_CQ_UPDATE)
     complete(qp->send_cq, qp, MLX5_CQE_REQ, &wqe.control, qp->send_consumer, length);

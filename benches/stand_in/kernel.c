@@ -154,6 +154,7 @@ static void query_device(struct ib_uverbs_query_device_resp *device) {
   device->device_cap_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   device->atomic_cap = IBV_ATOMIC_HCA;
   device->phys_port_cnt = 1;
+  device->max_ah = 1 << 20;
   device->max_srq_wr = 32767;
   device->max_srq_sge = 31;
 }
@@ -161,7 +162,7 @@ static void query_device(struct ib_uverbs_query_device_resp *device) {
 static void query_port(struct ib_uverbs_query_port_resp *port) {
   port->state = IBV_PORT_ACTIVE;
   port->max_mtu = port->active_mtu = IBV_MTU_4096;
-  port->lid = 7;
+  port->lid = PORT_LID;
   port->link_layer = IBV_LINK_LAYER_INFINIBAND;
   port->gid_tbl_len = port->pkey_tbl_len = 1;
   port->phys_state = 5;
@@ -190,6 +191,8 @@ static void create_cq(const struct command *command) {
       .record = (void *)mlx5->db_addr,
       .entries = request->cqe + 1,
       .entry_bytes = mlx5->cqe_size,
+      .ignores_overrun = command->extended && ((const struct ib_uverbs_ex_create_cq *)command->request)->flags &
+                                                  IB_UVERBS_CQ_FLAGS_IGNORE_OVERRUN,
   };
 }
 
@@ -238,6 +241,8 @@ static void create_qp(const struct command *command) {
       .number = response->qpn,
       .user_index = mlx5->uidx,
       .send_blocks = mlx5->sq_wqe_count,
+      .is_datagram = request->qp_type == IBV_QPT_UD,
+      .scatters_to_cqe = mlx5->flags & MLX5_QP_FLAG_SCATTER_CQE,
   };
   stand_in_qps[stand_in_qp_count++] = &objects[handle].qp;
 }
@@ -269,6 +274,12 @@ static bool answer(uint32_t number, const struct command *command) {
     break;
   case IB_USER_VERBS_CMD_QUERY_DEVICE:
     query_device(command->response);
+    if (command->extended) {
+      struct ib_uverbs_ex_query_device_resp *response = command->response;
+      response->response_length = offsetof(__typeof__(*response), device_cap_flags_ex);
+      response->timestamp_mask = UINT64_MAX >> 1;
+      response->hca_core_clock = 156250;
+    }
     break;
   case IB_USER_VERBS_CMD_QUERY_PORT:
     query_port(command->response);

@@ -7,12 +7,13 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { BLOCK_BYTES = 64, HALF_BYTES = 256 };
+enum { BLOCK_BYTES = 64, HALF_BYTES = 256, PORT_LID = 7, GRH_BYTES = 40 };
 
 struct stand_in_cq {
   uint8_t *ring;
   volatile uint32_t *record;
   uint32_t entries, entry_bytes, producer;
+  bool ignores_overrun;
 };
 
 // A queue pair's own receive queue, or a shared one.
@@ -29,6 +30,7 @@ struct stand_in_qp {
   struct stand_in_rq *receives;
   struct stand_in_cq *send_cq, *receive_cq;
   uint32_t number, user_index, peer, state, send_blocks, send_consumer;
+  bool is_datagram, scatters_to_cqe;
 };
 
 // What a driver stored in one half of a BlueFlame register.

@@ -5,10 +5,10 @@ use super::merge::Extent;
 use super::mlx5::build;
 use super::send::{Path, Sender};
 use crate::memory::BufferChain;
-use crate::work::op::{self, Head, Kind, Outbound, Work, kind};
+use crate::work::op::{self, Kind, Outbound, Work, kind};
 use crate::work::{Checked, Data, DoorbellKind, unlikely};
 use crate::{Buffers, PostError, Rejected, RemoteSpan, Source, Target, Ticket};
-use bluebell_mlx5::wqe::{self, Opcode};
+use bluebell_mlx5::wqe::{self, AddressVector, Opcode};
 use core::cell::Cell;
 
 /// Whether a batch is open on a send queue.
@@ -86,21 +86,22 @@ impl<'s> OpenBatch<'s> {
             Path::Direct(direct) => {
                 // SAFETY: `run_until` writes only what passes the gate.
                 let mut place = unsafe { direct.gated_place(start) };
-                self.run_until(gate, None, works, reap, |_, head, data| {
-                    let header = head.header::<K>(head.id.is_some());
+                self.run_until(gate, None, works, reap, |_, work, data| {
+                    let (header, to) =
+                        (work.head.header::<K>(work.wants_signal()), work.payload.destination());
                     // SAFETY: the gate vouches for free blocks before the ring's end, and the queue's
                     // limits keep checked work within the largest WQE.
-                    place = unsafe { build::<false>(place, &header, data).next_place() };
+                    place = unsafe { build::<false>(place, &header, to, data).next_place() };
                 })
             }
             Path::Verbs(verbs) => {
                 unlikely();
                 let mut stage = verbs.batched(verbs.staged.get());
-                self.run_until(gate, Some(&verbs.staged), works, reap, |position, head, data| {
+                self.run_until(gate, Some(&verbs.staged), works, reap, |position, work, data| {
+                    let (opcode, head) =
+                        (work.head.opcode::<K>(), (&work.head, work.payload.destination()));
                     // SAFETY: the work was checked, and the gate vouches for room.
-                    unsafe {
-                        stage.fill(position, head.opcode::<K>(), head, head.id.is_some(), data)
-                    };
+                    unsafe { stage.fill(position, opcode, head, work.wants_signal(), data) };
                     stage = stage.next();
                 })
             }
@@ -117,7 +118,7 @@ impl<'s> OpenBatch<'s> {
         staged: Option<&Cell<usize>>,
         works: &mut impl Iterator<Item = Work<P, K>>,
         reap: impl FnOnce(),
-        mut write: impl FnMut(u64, &Head, Data<'_>),
+        mut write: impl FnMut(u64, &Work<P, K>, Data<'_>),
     ) -> Result<bool, Rejected<P::Returned>> {
         let (rules, start) = (self.sender.rules.get(), self.cursor.end);
         let room = gate.saturating_sub(start);
@@ -127,9 +128,9 @@ impl<'s> OpenBatch<'s> {
         let mut buffers = BufferChain::new(&mut first);
         // Each way out records the run itself. If they joined, work would pass through memory.
         'run: for work in works {
-            let (head, data) = (&work.head, work.payload.data().0);
+            let data = work.payload.data().0;
             'fast: {
-                let Ok(Checked { len, units }) = rules.check::<K>(head, data) else { break 'fast };
+                let Ok(Checked { len, units }) = rules.check_work(&work) else { break 'fast };
                 if data.is_empty_span() {
                     unlikely();
                     break 'fast;
@@ -139,8 +140,8 @@ impl<'s> OpenBatch<'s> {
                     unlikely();
                     break 'fast;
                 }
-                write(start + run.len, head, data);
-                if !head.is_plain() {
+                write(start + run.len, &work, data);
+                if !work.is_plain() {
                     self.record_run::<P, K>(run, staged, buffers);
                     self.record_one(work, positions, len, staged);
                     return Ok(true);
@@ -195,7 +196,7 @@ impl<'s> OpenBatch<'s> {
         if let Some(staged) = staged {
             staged.set(staged.get() + 1);
         }
-        let (at, signaled) = (self.cursor.end..self.cursor.end + positions, work.head.id.is_some());
+        let (at, signaled) = (self.cursor.end..self.cursor.end + positions, work.wants_signal());
         self.advance_to(at.end);
         self.sender.record(work, at, signaled, len, DoorbellKind::Batched);
     }
@@ -381,6 +382,10 @@ unsafe fn close(sender: &Sender, newest: u64, end: u64, requests: u64) -> bool {
             Path::Direct(direct) => {
                 let wqe = direct.ring.wqe_at(newest);
                 match requests {
+                    1 if sender.is_datagram => {
+                        let data = Opcode::SEND.header_units() + AddressVector::UNITS;
+                        blueflame = direct.ring_alone(wqe, wqe.has_inline_data_at(data));
+                    }
                     1 => blueflame = direct.ring_alone(wqe, wqe.has_inline_data()),
                     _ => wqe.ring_plain(&direct.register),
                 }

@@ -1,10 +1,12 @@
 //! A completion queue's ring, on either path.
 #![allow(unsafe_code)]
 
+use super::details::{Detail, DetailedRing};
 use crate::device::Object;
 use crate::provider::{Handle, Queue};
 use crate::work::Arrival;
 use crate::{Cause, Error, Failure};
+use alloc::boxed::Box;
 use alloc::rc::Rc;
 use bluebell_mlx5::CompletionRing;
 use bluebell_mlx5::cqe::{Cqe64, Format, Kind, Ownership};
@@ -76,7 +78,7 @@ fn failed(failure: Failure) -> Arrival {
 /// An `ibv_wc` that verbs has filled in. A provider sets its status, ids and vendor error, and the
 /// rest only for a success and as its flags say.
 #[derive(Clone, Copy)]
-pub(super) struct WorkCompletion<'a>(&'a MaybeUninit<sys::ibv_wc>);
+pub(super) struct WorkCompletion<'a>(pub &'a MaybeUninit<sys::ibv_wc>);
 
 impl<'a> WorkCompletion<'a> {
     #[inline(always)]
@@ -123,9 +125,18 @@ impl<'a> WorkCompletion<'a> {
     }
 }
 
+/// The fast paths know only the first two, so what is off costs them nothing.
+#[repr(u8)]
+pub(super) enum Ring {
+    Direct(CompletionRing),
+    Verbs(NonNull<sys::ibv_cq>),
+    Detailed(Box<DetailedRing>),
+}
+
 pub(crate) struct CqRing {
-    pub(super) queue: Queue<CompletionRing, sys::ibv_cq>,
+    pub(super) queue: Ring,
     pub side: Side,
+    pub detail: Detail,
     pub entries: usize,
     object: Object,
     /// After `object`, which has to be destroyed first.
@@ -135,18 +146,44 @@ pub(crate) struct CqRing {
 impl CqRing {
     /// What an entry pins. On verbs that is the provider's business, and this is the usual size.
     pub fn entry_bytes(&self) -> usize {
-        if let Queue::Direct(ring) = &self.queue { ring.stride() } else { size_of::<Cqe64>() }
+        self.device_queue().map_or(size_of::<Cqe64>(), CompletionRing::stride)
+    }
+
+    /// The mlx5 ring, or else the verbs queue.
+    fn device_queue(&self) -> Result<&CompletionRing, NonNull<sys::ibv_cq>> {
+        match &self.queue {
+            Ring::Direct(ring) => Ok(ring),
+            Ring::Verbs(queue) => Err(*queue),
+            Ring::Detailed(detailed) => match &detailed.queue {
+                Queue::Direct(ring) => Ok(ring),
+                Queue::Verbs(queue) => Err(*queue),
+            },
+        }
     }
 
     /// Creates a queue of at least `entries`, whose events go to `channel`.
-    pub fn new(channel: &Rc<Object>, side: Side, entries: usize) -> Result<Self, Error> {
+    pub fn new(
+        channel: &Rc<Object>,
+        (side, detail): (Side, Detail),
+        entries: usize,
+    ) -> Result<Self, Error> {
         let device = channel.device();
         let most = device.info().max_completions;
         Error::check_range("the completion queue's capacity", entries, 1..=most)?;
+        let timestamps = detail == Detail::Timestamps;
         let (handle, queue) =
-            device.provider().create_completion_queue(entries, channel.handle())?;
+            device.provider().create_completion_queue(entries, channel.handle(), timestamps)?;
+        let queue = match (queue, detail) {
+            (Queue::Direct(ring), Detail::None) => Ring::Direct(ring),
+            (Queue::Verbs(queue), Detail::None) => Ring::Verbs(queue),
+            (queue, _) => Ring::Detailed(Box::new(DetailedRing::new(queue, timestamps))),
+        };
         let object = Object::new(device, handle);
-        Ok(Self { queue, side, entries, object, _channel: Rc::clone(channel) })
+        Ok(Self { queue, side, detail, entries, object, _channel: Rc::clone(channel) })
+    }
+
+    pub(super) fn detailed(&self) -> Option<&DetailedRing> {
+        if let Ring::Detailed(detailed) = &self.queue { Some(detailed) } else { None }
     }
 
     pub fn handle(&self) -> Handle {
@@ -156,10 +193,10 @@ impl CqRing {
     /// Asks for an event on the worker's channel when a CQE arrives. Poll afterwards: on verbs a
     /// CQE that was there already need not raise one.
     pub fn arm(&self) -> Result<(), Error> {
-        match &self.queue {
-            Queue::Direct(ring) => ring.arm(false),
+        match self.device_queue() {
+            Ok(ring) => ring.arm(false),
             // SAFETY: the queue is live.
-            Queue::Verbs(queue) => match unsafe { sys::ibv_req_notify_cq(queue.as_ptr(), 0) } {
+            Err(queue) => match unsafe { sys::ibv_req_notify_cq(queue.as_ptr(), 0) } {
                 0 => {}
                 errno => return Err(Error::Call { call: "ibv_req_notify_cq", errno }),
             },
@@ -169,7 +206,7 @@ impl CqRing {
 
     /// Notes that the channel has given an event of this queue's.
     pub fn event_received(&self) {
-        if let Queue::Direct(ring) = &self.queue {
+        if let Ok(ring) = self.device_queue() {
             ring.event_received();
         }
     }
@@ -177,38 +214,42 @@ impl CqRing {
     /// False if the queue is certainly empty. Verbs cannot tell without taking a completion.
     #[inline(always)]
     pub fn may_have_any(&self) -> bool {
-        !matches!(&self.queue, Queue::Direct(ring) if ring.is_empty())
+        !matches!(&self.queue, Ring::Direct(ring) if ring.is_empty())
     }
 
     /// Takes the next CQE, which the caller must give to the queue pair that it names.
     #[inline(always)]
     pub fn next(&self) -> Option<Cqe> {
         match &self.queue {
-            Queue::Direct(ring) => {
-                let entry = ring.peek()?;
-                let cqe = *entry.cqe();
-                entry.consume();
-                let succeeded = match self.side {
-                    Side::Sends => is_success(cqe.ownership).then(Arrival::default),
-                    Side::Receives => {
-                        is_arrival(cqe.ownership).then(|| arrival(cqe.ownership.kind(), &cqe))
-                    }
-                };
-                let failure = || {
-                    failed(
-                        cqe.error()
-                            .map_or(Failure::new(Cause::Other), |cqe| Failure::from_cqe(&cqe)),
-                    )
-                };
-                Some(Cqe {
-                    qpn: cqe.queue.qpn(),
-                    counter: cqe.wqe_counter.get(),
-                    arrival: succeeded.unwrap_or_else(failure),
-                })
-            }
-            Queue::Verbs(queue) => {
+            Ring::Direct(ring) => Some(decode(&take(ring)?, self.side)),
+            Ring::Verbs(queue) => {
                 Some(WorkCompletion::next(*queue, &mut MaybeUninit::uninit())?.decode(self.side))
             }
+            Ring::Detailed(detailed) => detailed.next(self.side),
         }
+    }
+}
+
+#[inline(always)]
+pub(super) fn take(ring: &CompletionRing) -> Option<Cqe64> {
+    let entry = ring.peek()?;
+    let cqe = *entry.cqe();
+    entry.consume();
+    Some(cqe)
+}
+
+/// `cqe` has just been taken from its ring.
+#[inline(always)]
+pub(super) fn decode(cqe: &Cqe64, side: Side) -> Cqe {
+    let succeeded = match side {
+        Side::Sends => is_success(cqe.ownership).then(Arrival::default),
+        Side::Receives => is_arrival(cqe.ownership).then(|| arrival(cqe.ownership.kind(), cqe)),
+    };
+    let failure =
+        || failed(cqe.error().map_or(Failure::new(Cause::Other), |cqe| Failure::from_cqe(&cqe)));
+    Cqe {
+        qpn: cqe.queue.qpn(),
+        counter: cqe.wqe_counter.get(),
+        arrival: succeeded.unwrap_or_else(failure),
     }
 }

@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use crate::memory::{BufferChain, BufferQueue};
-use crate::{Buffer, Cause, Completion, Failure, Ticket};
+use crate::{Buffer, Cause, Completion, Failure, Ticket, Timestamp};
 use alloc::boxed::Box;
 use bluebell_mlx5::SendRing;
 use core::cell::Cell;
@@ -325,12 +325,15 @@ impl InFlight {
     unsafe fn report(&self, end: u64, id: Option<u64>, failure: Option<Failure>) -> Completion {
         // SAFETY: the caller's promise is the same.
         let buffers = unsafe { self.buffers.take_before(end) };
-        Completion { start: self.reported.replace(end), end, id, failure, buffers }
+        Completion { start: self.reported.replace(end), end, id, failure, buffers, timestamp: None }
     }
 
-    /// The next completion among the CQEs that were taken in.
+    /// The next completion among the CQEs that were taken in. `stamp` is given its CQE's counter.
     #[inline]
-    pub fn next_completion(&self) -> Option<Completion> {
+    pub fn next_completion(
+        &self,
+        stamp: impl FnOnce(u16) -> Option<Timestamp>,
+    ) -> Option<Completion> {
         if !self.retire_unwanted() {
             return self
                 .first_failed
@@ -339,8 +342,9 @@ impl InFlight {
         }
         self.backlog.set(self.backlog.get() - 1);
         let mark = self.oldest_mark();
+        let timestamp = stamp(mark.start() as u16);
         // SAFETY: the oldest mark was in the backlog, so its CQE has come.
-        Some(unsafe { self.complete(mark, mark.id()) })
+        Some(Completion { timestamp, ..unsafe { self.complete(mark, mark.id()) } })
     }
 
     /// For a queue that takes no more work: ends what succeeded under marks that nobody wanted,

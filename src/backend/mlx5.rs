@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use crate::provider::BlueFlamePolicy;
-use crate::work::Data;
+use crate::work::{Data, Destination};
 use alloc::rc::Rc;
 use bluebell_mlx5::wqe::Header;
 use bluebell_mlx5::{Lap, Place, Register, SendRing, Wqe};
@@ -69,10 +69,14 @@ impl Mlx5Send {
 pub(super) unsafe fn build<'ring, const WRAPS: bool>(
     place: Place<'ring>,
     header: &Header,
+    to: Option<&Destination>,
     data: Data<'_>,
 ) -> Wqe<'ring, WRAPS> {
     // SAFETY: the caller's promise is the same.
     let mut builder = unsafe { place.begin::<WRAPS>(header) };
+    if let Some(destination) = to {
+        builder.address(&destination.vector);
+    }
     match data {
         Data::Inline(bytes) => builder.inline(bytes),
         Data::One(span, _) if span.is_empty() => {}

@@ -13,6 +13,7 @@
 
 mod batch;
 mod completion;
+mod details;
 mod doorbell;
 mod flat_rc;
 mod gates;
@@ -29,6 +30,7 @@ mod window;
 
 pub(crate) use batch::OpenBatch;
 pub(crate) use completion::{CqRing, Cqe, Side};
+pub(crate) use details::{Detail, Details};
 pub use doorbell::Doorbell;
 pub(crate) use doorbell::Doorbells;
 pub(crate) use flat_rc::FlatRc;

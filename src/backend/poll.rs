@@ -1,10 +1,10 @@
 //! A send queue's completions: a fast path for the next one in order, and the taking in of any other.
 #![allow(unsafe_code)]
 
-use super::completion::{CqRing, Cqe, Side, WorkCompletion};
+use super::completion::{CqRing, Cqe, Ring, Side, WorkCompletion};
+use super::details::Log;
 use super::in_flight::InFlight;
 use super::send::Sender;
-use crate::provider::Queue;
 use crate::work::unlikely;
 use crate::{Completion, Ticket};
 use alloc::rc::Rc;
@@ -34,8 +34,11 @@ enum Next {
 
 /// A send queue's link to its completion queue.
 pub(super) struct SendCq {
-    ring: Rc<CqRing>,
+    pub ring: Rc<CqRing>,
     next: Cell<Next>,
+    /// What `next` is while nothing waits and nothing has failed.
+    usual: Next,
+    timestamps: Option<Rc<Log>>,
     qpn: u32,
     /// The same, as an mlx5 CQE carries it.
     queue_word: QueueWord,
@@ -46,9 +49,17 @@ pub(super) struct SendCq {
 }
 
 impl SendCq {
-    pub fn new(ring: Rc<CqRing>, qpn: u32, queue_word: QueueWord) -> Self {
+    /// `positions` is the most that can be outstanding.
+    pub fn new(ring: Rc<CqRing>, qpn: u32, queue_word: QueueWord, positions: usize) -> Self {
         let (wants_notice, has_notice) = Default::default();
-        Self { ring, next: Next::Backlog.into(), qpn, queue_word, wants_notice, has_notice }
+        let usual = match ring.queue {
+            Ring::Direct(_) => Next::Ring,
+            Ring::Verbs(_) => Next::Verbs,
+            Ring::Detailed(_) => Next::Backlog,
+        };
+        let (next, timestamps) =
+            (Next::Backlog.into(), ring.detailed().map(|it| it.log(qpn, positions)));
+        Self { ring, next, usual, timestamps, qpn, queue_word, wants_notice, has_notice }
     }
 
     pub fn notify_on_completion(&self) {
@@ -77,8 +88,8 @@ impl Completions<'_> {
     pub fn poll(self) -> Poll<Completion> {
         let Self { cq, in_flight } = self;
         if cq.next.get() == Next::Ring {
-            let Queue::Direct(ring) = &cq.ring.queue else {
-                // SAFETY: `next_taken_in` sets `Ring` only for a direct queue.
+            let Ring::Direct(ring) = &cq.ring.queue else {
+                // SAFETY: `new` makes `Ring` usual only for a direct queue.
                 unsafe { core::hint::unreachable_unchecked() }
             };
             if let Ok(entry) = ring.peek_expecting(Kind::REQUESTER, Kind::REQUESTER) {
@@ -92,7 +103,7 @@ impl Completions<'_> {
             }
         }
         unlikely();
-        if let Queue::Verbs(queue) = cq.ring.queue
+        if let Ring::Verbs(queue) = cq.ring.queue
             && cq.next.get() == Next::Verbs
         {
             let mut room = MaybeUninit::uninit();
@@ -140,11 +151,13 @@ impl Completions<'_> {
     /// fast path again unless the queue `has_failed`.
     #[inline(always)]
     pub fn next_taken_in(self, has_failed: bool) -> Option<Completion> {
-        let completion = self.in_flight.next_completion();
-        self.cq.next.set(match self.cq.ring.queue {
-            _ if self.in_flight.retire_unwanted() || has_failed => Next::Backlog,
-            Queue::Direct(_) => Next::Ring,
-            Queue::Verbs(_) => Next::Verbs,
+        let Self { cq, in_flight } = self;
+        let completion =
+            in_flight.next_completion(|counter| cq.timestamps.as_ref()?.of_send(counter));
+        cq.next.set(if in_flight.retire_unwanted() || has_failed {
+            Next::Backlog
+        } else {
+            cq.usual
         });
         completion
     }

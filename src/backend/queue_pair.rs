@@ -13,10 +13,11 @@ use super::window::BIND_BLOCKS;
 use super::{CqRing, Doorbells, ReceiveSlots, Receiver, Sender};
 use crate::device::Object;
 use crate::provider::{
-    CreatedQueuePair, DirectQueuePair, Handle, Provider, Queue, QueuePairRequest, Route,
+    CreatedQueuePair, DatagramKeys, DirectQueuePair, Handle, Provider, Queue, QueuePairRequest,
+    Route,
 };
-use crate::work::{Counters, MAX_INLINE, Rules, largest_blocks};
-use crate::{Device, Domain, Error, Placement, QueueLimits, Window};
+use crate::work::{Counters, MAX_INLINE, Rules, largest_blocks, largest_datagram_blocks};
+use crate::{Device, Domain, Error, Mtu, Placement, QueueLimits, Window};
 use alloc::rc::Rc;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -40,6 +41,8 @@ pub(crate) struct QpRequest<'a> {
     pub max_segments: usize,
     pub max_inline: usize,
     pub auto_fence: bool,
+    /// Makes it UD, with packets of up to this MTU.
+    pub datagrams: Option<(DatagramKeys, Mtu)>,
 }
 
 /// A new queue pair. The methods of `object` take these two halves, and no others.
@@ -77,10 +80,12 @@ impl QpObject {
             receive_depth: if shared_receives.is_some() { 0 } else { receive_depth.max(1) },
             max_segments: asked.max_segments,
             max_inline: asked.max_inline.min(MAX_INLINE),
+            datagrams: asked.datagrams.map(|(keys, _)| keys),
         };
         let CreatedQueuePair { handle, number, queue } = create_with_inline(device, &mut request)?;
         let object = Object::new(device, handle);
         let QueuePairRequest { max_segments, max_inline, .. } = request;
+        let is_datagram = asked.datagrams.is_some();
 
         let wrong_size = Error::Invalid {
             field: "the provider's rings",
@@ -89,7 +94,8 @@ impl QpObject {
         let ring_bytes = ring_bytes(&queue, &request).next_multiple_of(crate::os::page_size());
         let (path, own_ring, largest) = match queue {
             Queue::Direct(rings) => {
-                let largest = largest_blocks(max_inline, max_segments);
+                let blocks = if is_datagram { largest_datagram_blocks } else { largest_blocks };
+                let largest = blocks(max_inline, max_segments);
                 let holds_receives = |ring: bluebell_mlx5::ReceiveRing| {
                     ring.count() >= receive_depth && ring.max_segments() >= max_segments
                 };
@@ -125,21 +131,27 @@ impl QpObject {
             mtu: None,
         };
         let queue_word = QueueWord::new().with_qpn(number & 0xff_ffff);
+        let (capacity, serial) =
+            (send_depth * largest, NEXT_SERIAL.fetch_add(1, Ordering::Relaxed));
         let sender = Sender {
             gates: Default::default(),
-            in_flight: InFlight::new(send_depth * largest, largest),
+            in_flight: InFlight::new(capacity, largest),
             path,
-            rules: Cell::new(Rules { domain: domain.id(), limits }),
+            rules: Cell::new(Rules { domain: domain.id(), queue: serial, limits }),
             counters: Arc::new(Counters::new(device.path())),
-            cq: SendCq::new(Rc::clone(asked.send_cq), number, queue_word),
+            cq: SendCq::new(Rc::clone(asked.send_cq), number, queue_word, capacity + RESERVE),
             mode: Cell::new(Mode::Idle),
             state: Cell::new(State::Unconnected),
             fast_fetches: Cell::new(false),
             has_atomics: device.info().atomics,
             fence: AutoFence::new(asked.auto_fence),
             merger: Default::default(),
-            serial: NEXT_SERIAL.fetch_add(1, Ordering::Relaxed),
+            is_datagram,
+            serial,
         };
+        if let Some((_, mtu)) = asked.datagrams {
+            sender.opened(mtu);
+        }
         Ok(Parts {
             object: Self { object: object.into(), number, ring_bytes, domain: domain.clone() },
             sender,
@@ -233,6 +245,8 @@ impl QpObject {
     pub fn destroy(&self, (sender, receiver): (&Sender, &Receiver)) -> bool {
         sender.enter(State::Stopped);
         receiver.fail();
+        let rings = [&sender.cq.ring, &receiver.cq];
+        rings.iter().filter_map(|ring| ring.detailed()).for_each(|it| it.forget(self.number));
         self.object.borrow_mut().destroy()
     }
 }

@@ -281,7 +281,7 @@ impl ReceiveSlots {
         }
         let Arrival { len, immediate, is_write, failure } = arrival;
         let outcome = failure.map_or(Outcome::Succeeded, Outcome::Failed);
-        Received { id: slot.id.get(), len, immediate, is_write, outcome, buffer }
+        Received { id: slot.id.get(), len, immediate, is_write, outcome, buffer, timestamp: None }
     }
 
     /// Keeps an ended receive until its queue pair is polled.

@@ -2,9 +2,9 @@
 #![allow(unsafe_code)]
 
 use super::Poll;
-use super::completion::{self, CqRing, Cqe, Side, WorkCompletion};
+use super::completion::{self, CqRing, Cqe, Ring, Side, WorkCompletion};
+use super::details::{Details, Log};
 use super::receive::{Backlog, ReceiveSlots};
-use crate::provider::Queue;
 use crate::work::unlikely;
 use crate::{PostError, Received, Rejected, Target};
 use alloc::rc::Rc;
@@ -15,12 +15,13 @@ use core::mem::MaybeUninit;
 pub(crate) struct Receiver {
     slots: Rc<ReceiveSlots>,
     backlog: Backlog,
-    cq: Rc<CqRing>,
+    pub(super) cq: Rc<CqRing>,
     qpn: u32,
     /// The same, as an mlx5 CQE carries it.
     queue_word: QueueWord,
     /// Set before the queue pair is destroyed, and an own ring with it. Never for a shared queue.
     is_shut: Cell<bool>,
+    log: Option<Rc<Log>>,
 }
 
 impl Receiver {
@@ -30,7 +31,19 @@ impl Receiver {
         qpn: u32,
         queue_word: QueueWord,
     ) -> Self {
-        Self { slots, backlog: Backlog::default(), cq, qpn, queue_word, is_shut: false.into() }
+        let log = cq.detailed().map(|detailed| detailed.log(qpn, slots.depth + 1));
+        Self { slots, backlog: Backlog::default(), cq, qpn, queue_word, is_shut: false.into(), log }
+    }
+
+    /// What was kept of the CQE of the receive that succeeded as number `count`, from 1. It lasts until
+    /// the next is polled.
+    #[inline(always)]
+    pub fn details(&self, count: u64) -> Option<Details> {
+        self.log.as_ref()?.of_receive(count)
+    }
+
+    pub fn has_timestamps(&self) -> bool {
+        self.cq.detail == super::Detail::Timestamps
     }
 
     #[inline(always)]
@@ -55,7 +68,7 @@ impl Receiver {
     /// Fast path: takes the next CQE if it is a success of this queue pair's, and none is before it.
     #[inline(always)]
     pub fn poll(&self) -> Poll<Received> {
-        if let Queue::Direct(ring) = &self.cq.queue
+        if let Ring::Direct(ring) = &self.cq.queue
             && self.backlog.is_empty()
             && let Ok(entry) =
                 ring.peek_expecting(completion::FIRST_ARRIVAL, completion::LAST_ARRIVAL)
@@ -72,7 +85,7 @@ impl Receiver {
             }
         }
         unlikely();
-        if let Queue::Verbs(queue) = self.cq.queue
+        if let Ring::Verbs(queue) = self.cq.queue
             && self.backlog.is_empty()
         {
             let mut room = MaybeUninit::uninit();

@@ -10,8 +10,8 @@ use super::poll::SendCq;
 use super::verbs::VerbsSend;
 use crate::provider::Route;
 use crate::work::op::{Head, Kind, Work, kind};
-use crate::work::{Checked, Counters, Data, DoorbellKind, Rules, unlikely};
-use crate::{PostError, QueueLimits, Rejected, Source, Ticket};
+use crate::work::{Checked, Counters, Data, Destination, DoorbellKind, Rules, unlikely};
+use crate::{Mtu, PostError, QueueLimits, Rejected, Source, Ticket};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use bluebell_mlx5::wqe::{self, Opcode};
@@ -51,6 +51,7 @@ pub(crate) struct Sender {
     /// Whether READs and atomics may take the fast paths: both are supported, and not tracked.
     pub(super) fast_fetches: Cell<bool>,
     pub(super) has_atomics: bool,
+    pub(super) is_datagram: bool,
     pub(super) fence: AutoFence,
     pub(super) merger: Merger,
     /// Tells it from every other send queue that the process has had.
@@ -74,6 +75,19 @@ impl Sender {
         self.rules.set(rules);
         self.fast_fetches.set(!self.fence.is_on && route.initiator_depth > 0 && self.has_atomics);
         self.enter(State::Ready);
+    }
+
+    /// Makes a datagram queue ready, with packets of up to `mtu`.
+    pub(super) fn opened(&self, mtu: Mtu) {
+        let mut rules = self.rules.get();
+        (rules.limits.max_message, rules.limits.mtu) = (mtu.bytes(), Some(mtu));
+        self.rules.set(rules);
+        self.enter(State::Ready);
+    }
+
+    /// All work before this position is known to have succeeded.
+    pub fn completed_until(&self) -> u64 {
+        self.in_flight.completed_until()
     }
 
     /// Whether it has been connected, and not reset since.
@@ -141,6 +155,11 @@ impl Sender {
         self.rules.get().check::<K>(head, data)
     }
 
+    #[inline(always)]
+    fn check_work<P: Source, K: Kind>(&self, work: &Work<P, K>) -> Result<Checked, PostError> {
+        self.rules.get().check_work(work)
+    }
+
     /// The positions that checked work takes up.
     #[inline(always)]
     pub(super) fn positions(&self, checked: Checked) -> u64 {
@@ -186,9 +205,9 @@ impl Sender {
             unlikely();
             return None;
         }
-        let Checked { len, units } = self.check::<K>(head, data).ok()?;
+        let Checked { len, units } = self.check_work(work).ok()?;
         // An empty `Inline` leaves no inline data in the WQE, so that gate does not speak for it.
-        let fewest = if data.is_inline() { K::OPCODE.header_units() + 1 } else { 2 };
+        let fewest = if data.is_inline() { K::HEADER_UNITS + 1 } else { 2 };
         if !(fewest..=FAST_UNITS).contains(&units) || (K::FETCHES && !self.fast_fetches.get()) {
             unlikely();
             return None;
@@ -209,7 +228,8 @@ impl Sender {
         // at any time, or a buffer, which `in_flight` holds.
         unsafe {
             let Path::Direct(direct) = &self.path else { core::hint::unreachable_unchecked() };
-            build::<false>(direct.gated_place(start), &head.header::<K>(signaled), data)
+            let (header, to) = (head.header::<K>(signaled), work.payload.destination());
+            build::<false>(direct.gated_place(start), &header, to, data)
                 .ring_blueflame(&direct.register);
         }
         Some(ticket)
@@ -220,7 +240,7 @@ impl Sender {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_post<P: Source + Copy, K: Kind>(&self, work: Work<P, K>) -> bool {
         // SAFETY: a payload that is `Copy` has nothing to forget.
-        if unsafe { self.try_blueflame(&work, work.head.id.is_some()) }.is_none() {
+        if unsafe { self.try_blueflame(&work, work.wants_signal()) }.is_none() {
             unlikely();
             return false;
         }
@@ -234,7 +254,7 @@ impl Sender {
         work: Work<P, K>,
         reap: impl FnOnce(),
     ) -> Result<Ticket, Rejected<P::Returned>> {
-        let signaled = work.head.id.is_some();
+        let signaled = work.wants_signal();
         // SAFETY: the work is forgotten at once.
         if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled) } {
             core::mem::forget(work);
@@ -245,13 +265,14 @@ impl Sender {
         compiler_fence(Ordering::SeqCst);
         let (data, start) = (work.payload.data().0, self.in_flight.producer.get());
         if let Path::Verbs(verbs) = &self.path
-            && let Ok(Checked { len, .. }) = self.check::<K>(&work.head, data)
+            && let Ok(Checked { len, .. }) = self.check_work(&work)
             && start < self.gates.verbs.get()
             && (!K::FETCHES || self.fast_fetches.get())
         {
             // SAFETY: the gate vouches for room, no batch is open, and the memory is as in `try_blueflame`.
             let posted = unsafe {
-                verbs.alone().fill(start, work.head.opcode::<K>(), &work.head, signaled, data);
+                let addressed = (&work.head, work.payload.destination());
+                verbs.alone().fill(start, work.head.opcode::<K>(), addressed, signaled, data);
                 verbs.post_list()
             };
             if let Err(errno) = posted {
@@ -272,9 +293,9 @@ impl Sender {
         reap: impl FnOnce(),
     ) -> Result<Ticket, Rejected<P::Returned>> {
         let start = self.in_flight.producer.get();
-        let units = K::OPCODE.header_units() + work.payload.data().0.units();
+        let units = K::HEADER_UNITS + work.payload.data().0.units();
         let end = start + wqe::blocks(units) as u64;
-        let signaled = work.head.id.is_some() || end > self.in_flight.unsignaled_until();
+        let signaled = work.wants_signal() || end > self.in_flight.unsignaled_until();
         // Signaled work starts a new unsignaled tail.
         let tail = if signaled { end } else { self.in_flight.signaled_until() };
         self.set_gates(start, self.in_flight.unsignaled_after(tail));
@@ -301,15 +322,16 @@ impl Sender {
         start: u64,
         reap: impl FnOnce(),
     ) -> Result<u64, Rejected<P::Returned>> {
-        let data = work.payload.data().0;
+        let (checked, wants_signal) = (self.check_work(&work), work.wants_signal());
+        let (data, to) = (work.payload.data().0, work.payload.destination());
         let head = &mut work.head;
-        let posted = self.check::<K>(head, data).and_then(|checked| {
+        let posted = checked.and_then(|checked| {
             let end = start + self.positions(checked);
             self.admit(K::OPCODE, end, reap)?;
             head.fenced |= K::OPCODE != Opcode::READ && self.needs_fence();
-            let signaled = head.id.is_some() || end > self.in_flight.unsignaled_until();
+            let signaled = wants_signal || end > self.in_flight.unsignaled_until();
             // SAFETY: the work was checked and has room, and its memory is as in `try_blueflame`.
-            let doorbell = unsafe { self.write::<K>(start..end, head, signaled, data)? };
+            let doorbell = unsafe { self.write::<K>(start..end, (head, to), signaled, data)? };
             Ok((checked.len, end, signaled, doorbell))
         });
         let (len, end, signaled, doorbell) = match posted {
@@ -364,7 +386,7 @@ impl Sender {
     unsafe fn write<K: Kind>(
         &self,
         at: Range<u64>,
-        head: &Head,
+        (head, to): (&Head, Option<&Destination>),
         signaled: bool,
         data: Data<'_>,
     ) -> Result<DoorbellKind, PostError> {
@@ -375,7 +397,7 @@ impl Sender {
                 Path::Direct(direct) => {
                     let mut header = head.header::<K>(signaled);
                     header.flags = self.fence.after_window(header.flags);
-                    let wqe = build::<true>(direct.ring.place(at.start), &header, data);
+                    let wqe = build::<true>(direct.ring.place(at.start), &header, to, data);
                     if !is_alone {
                         return Ok(DoorbellKind::Batched);
                     }
@@ -384,7 +406,7 @@ impl Sender {
                 }
                 Path::Verbs(verbs) => {
                     let stage = if is_alone { verbs.alone() } else { verbs.stage_next() };
-                    stage.fill(at.start, head.opcode::<K>(), head, signaled, data);
+                    stage.fill(at.start, head.opcode::<K>(), (head, to), signaled, data);
                     if !is_alone {
                         return Ok(DoorbellKind::Batched);
                     }
@@ -405,6 +427,9 @@ impl Sender {
         Work { payload, head, .. }: Work<P, kind::Write>,
         reap: impl FnOnce(),
     ) -> Result<Ticket, PostError> {
+        if self.is_datagram {
+            return Err(PostError::Unsupported);
+        }
         let data = payload.data().0;
         if self.positions(self.check::<kind::Write>(&head, data)?) > 1 {
             return Err(PostError::InlineTooLong);
@@ -427,7 +452,8 @@ impl Sender {
             return Err(PostError::Full);
         }
         // SAFETY: the work was checked and has room, no batch is open, and it has no buffer.
-        let doorbell = unsafe { self.write::<kind::Write>(start..start + 1, &head, true, data)? };
+        let doorbell =
+            unsafe { self.write::<kind::Write>(start..start + 1, (&head, None), true, data)? };
         self.counters.posted_control(doorbell);
         self.in_flight.add_mark(start, start + 1, head.id);
         Ok(Ticket(start))

@@ -3,8 +3,8 @@
 
 use crate::memory::Bindable;
 use crate::provider::remote_flags;
-use crate::work::Data;
 use crate::work::op::Head;
+use crate::work::{Data, Destination};
 use crate::{Access, PostError, Span, Window};
 use alloc::boxed::Box;
 use alloc::vec::Vec;
@@ -238,7 +238,7 @@ impl Stage<'_> {
         self,
         position: u64,
         opcode: Opcode,
-        head: &Head,
+        (head, to): (&Head, Option<&Destination>),
         signaled: bool,
         data: Data<'_>,
     ) {
@@ -281,7 +281,9 @@ impl Stage<'_> {
         request.send_flags = flags;
         request.imm_data = head.immediate.unwrap_or(0).to_be();
         let (remote_addr, rkey) = (head.remote.address(), head.remote.key());
-        if opcode.is_atomic() {
+        if let Some(destination) = to {
+            request.wr.ud = destination.lend_until(position + 1);
+        } else if opcode.is_atomic() {
             let (compare_add, swap) = if opcode == Opcode::FETCH_ADD {
                 (head.swap_or_add, 0)
             } else {

@@ -35,7 +35,8 @@ pub trait Endpoint<'w>: Protocol<'w, Settings = <Self as Endpoint<'w>>::Options>
     ///
     /// # Errors
     ///
-    /// [`ConnectError::Socket`] if nobody listens, [`Mismatch`](ConnectError::Mismatch) if the ends
+    /// [`ConnectError::Socket`] or [`NoListener`](ConnectError::NoListener) if nobody listens,
+    /// [`Mismatch`](ConnectError::Mismatch) if the ends
     /// differ in protocol or layouts, [`Authentication`](ConnectError::Authentication) or
     /// [`Refused`](ConnectError::Refused) if this end is not let in, and
     /// [`TimedOut`](ConnectError::TimedOut) after the options' timeout.
@@ -46,7 +47,7 @@ pub trait Endpoint<'w>: Protocol<'w, Settings = <Self as Endpoint<'w>>::Options>
         options: &ConnectOptions<'w>,
         endpoint_options: &Self::Options,
     ) -> Result<Self, ConnectError> {
-        super::tcp::connect(worker, address, options, endpoint_options)
+        super::carrier::connect(worker, address, options, endpoint_options)
     }
 
     /// Ends this end's sending, and waits until all that it sent is in the peer's memory. That does

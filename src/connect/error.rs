@@ -3,7 +3,9 @@
 use crate::{Error, Failure};
 use alloc::boxed::Box;
 use alloc::string::{String, ToString};
+use alloc::vec::Vec;
 use core::fmt::Display;
+use core::net::SocketAddr;
 use core::time::Duration;
 
 /// Why a connection was not made.
@@ -112,6 +114,31 @@ pub enum ConnectError {
         /// The system's words for it.
         detail: String,
     },
+    /// Nothing listens at the address through librdmacm.
+    #[error(
+        "nobody listens at {address} through librdmacm; start the listener first, with the same carrier, and \
+         check its address"
+    )]
+    #[non_exhaustive]
+    NoListener {
+        /// The address.
+        address: SocketAddr,
+    },
+    /// The peer's connection manager, or its program, rejected the connection.
+    #[error(
+        "{address} rejected the connection through librdmacm ({}); check that it is the intended program, and \
+         see its log",
+        Rejection(*reason)
+    )]
+    #[non_exhaustive]
+    Rejected {
+        /// The peer's address.
+        address: SocketAddr,
+        /// An `ib_cm_rej_reason`: 28 if the program rejected it.
+        reason: i32,
+        /// What the program said, padded with zeros.
+        private_data: Vec<u8>,
+    },
     /// A handshake was polled after it had given its connection or its error.
     #[error("this handshake has already ended")]
     Ended,
@@ -140,6 +167,19 @@ impl From<crate::PostError> for ConnectError {
 impl<P> From<crate::Rejected<P>> for ConnectError {
     fn from(rejected: crate::Rejected<P>) -> Self {
         rejected.error.into()
+    }
+}
+
+struct Rejection(i32);
+
+impl Display for Rejection {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        match self.0 {
+            4 => f.write_str("it gave up waiting"),
+            10 => f.write_str("it takes this queue pair for an earlier one"),
+            28 => f.write_str("its program refused"),
+            reason => write!(f, "reason {reason}"),
+        }
     }
 }
 

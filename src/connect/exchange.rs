@@ -14,11 +14,13 @@ use zerocopy::IntoBytes;
 
 /// What the carrier of the blobs knows. The user's own channel knows nothing.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Carrier {
+pub(super) struct SideChannel {
     /// The listener's challenge, which both ends have seen.
     pub transcript: Transcript,
     pub local_ip: Option<IpAddr>,
     pub peer: Option<SocketAddr>,
+    #[cfg(feature = "std")]
+    pub resolved: Option<crate::provider::rdma_core::cm::Resolved>,
 }
 
 /// The initiator's half of a handshake over the user's own channel.
@@ -30,7 +32,7 @@ pub struct Offer<'w, E: Endpoint<'w>> {
     options: ConnectOptions<'w>,
     endpoint_options: E::Options,
     terms: E::Terms,
-    carrier: Carrier,
+    side: SideChannel,
     blob: Vec<u8>,
 }
 
@@ -41,29 +43,25 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
         options: &ConnectOptions<'w>,
         endpoint_options: &E::Options,
     ) -> Result<Self, ConnectError> {
-        Self::over(Carrier::default(), worker, options, endpoint_options)
+        Self::over(SideChannel::default(), worker, options, endpoint_options)
     }
 
     pub(super) fn over(
-        mut carrier: Carrier,
+        mut side: SideChannel,
         worker: &'w Worker,
         options: &ConnectOptions<'w>,
         endpoint_options: &E::Options,
     ) -> Result<Self, ConnectError> {
         options.validate()?;
         let terms = E::terms(endpoint_options, None)?;
-        let queue = options.queue_pair::<E>(
-            (worker, endpoint_options),
-            (terms, None),
-            carrier.local_ip,
-            None,
-        )?;
-        carrier.transcript = carrier.transcript.keyed(options.secret.clone());
+        let queue =
+            options.queue_pair::<E>((worker, endpoint_options), (terms, None), &side, None)?;
+        side.transcript = side.transcript.keyed(options.secret.clone());
         let fixed = introduction::<E>(&queue, (options, endpoint_options), options.capabilities)?;
         let hello = Body { fixed, terms: terms.as_bytes(), text: &options.greeting };
-        let blob = hello.seal(message::HELLO, &mut carrier.transcript);
+        let blob = hello.seal(message::HELLO, &mut side.transcript);
         let (options, endpoint_options) = (options.clone(), endpoint_options.clone());
-        Ok(Self { queue, options, endpoint_options, terms, carrier, blob })
+        Ok(Self { queue, options, endpoint_options, terms, side, blob })
     }
 
     /// The bytes to send: at most [`MAX_BLOB`](super::MAX_BLOB), with no memory key among them.
@@ -73,7 +71,7 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
 
     /// Takes the peer's reply, and starts the last step, which runs over RDMA.
     pub fn finish(mut self, reply: &[u8]) -> Result<Connecting<'w, E>, ConnectError> {
-        let opened = self.carrier.transcript.open(reply);
+        let opened = self.side.transcript.open(reply);
         let (kind, body) = opened.map_err(|error| refusal_of_stranger(reply).unwrap_or(error))?;
         let body = Body::parse(body)?;
         let shared = self.options.capabilities.shared_with(Capabilities::of(&body.fixed));
@@ -90,13 +88,13 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
             (message::REFUSAL, _) => return Err(ConnectError::PeerSetUp { reason }),
             _ => return Err(ConnectError::malformed("the message is not a reply to an offer")),
         };
-        let peer = peer_of(&body, &self.carrier)?;
+        let peer = peer_of(&body, &self.side)?;
         let mut linked =
             LinkedQueue::new::<E>(self.queue, &self.options, &self.endpoint_options, peer)?;
-        linked.link.begin(self.carrier.transcript.epoch(), true);
+        linked.link.begin(self.side.transcript.epoch(), true);
         let prepared = E::prepare(&linked.link, &self.endpoint_options, &terms);
         let timeout = self.options.timeout;
-        Connecting::initiate(linked, prepared, self.carrier.transcript, timeout, body.fixed.control)
+        Connecting::initiate(linked, prepared, self.side.transcript, timeout, body.fixed.control)
     }
 }
 
@@ -116,7 +114,7 @@ pub struct Request<'w> {
 /// What a request has that belongs to no worker.
 #[derive(Debug)]
 pub(super) struct Hello {
-    carrier: Carrier,
+    side: SideChannel,
     pub peer: Peer,
     protocol: u8,
     terms: Vec<u8>,
@@ -126,7 +124,7 @@ impl Hello {
     pub fn refuse(mut self, reason: &str) -> Vec<u8> {
         let fixed = Introduction { refusal: refusal::APPLICATION, ..Layout::zeroed() };
         let body = Body { fixed, terms: &[], text: abridged(reason) };
-        body.seal(message::REFUSAL, &mut self.carrier.transcript)
+        body.seal(message::REFUSAL, &mut self.side.transcript)
     }
 
     /// The request that `options` are to answer. Their key plays no part, since it has been authenticated.
@@ -140,7 +138,7 @@ impl Hello {
     #[cfg(feature = "std")]
     pub fn resolve_next_hop<'w>(&self, worker: &'w Worker, options: &ConnectOptions<'w>) {
         let address = self.peer.address();
-        let route = options.route(self.carrier.local_ip, Some(address));
+        let Ok(route) = options.route(worker.device(), &self.side, Some(address)) else { return };
         let least = crate::QueueOptions::new().send_depth(1).receive_depth(1).route(route);
         if address.gid_type() != crate::GidType::InfiniBand {
             let _ = worker
@@ -154,22 +152,22 @@ impl Hello {
 impl<'w> Request<'w> {
     /// Reads the blob of an [`Offer`].
     pub fn parse(blob: &[u8], options: &ConnectOptions<'w>) -> Result<Self, ConnectError> {
-        Self::over(Carrier::default(), blob, options)
+        Self::over(SideChannel::default(), blob, options)
     }
 
     pub(super) fn over(
-        mut carrier: Carrier,
+        mut side: SideChannel,
         blob: &[u8],
         options: &ConnectOptions<'w>,
     ) -> Result<Self, ConnectError> {
         options.validate()?;
-        carrier.transcript = carrier.transcript.keyed(options.secret.clone());
-        let (message::HELLO, body) = carrier.transcript.open(blob)? else {
+        side.transcript = side.transcript.keyed(options.secret.clone());
+        let (message::HELLO, body) = side.transcript.open(blob)? else {
             return Err(ConnectError::malformed("the message is not an offer"));
         };
         let body = Body::parse(body)?;
-        let (peer, protocol) = (peer_of(&body, &carrier)?, body.fixed.protocol);
-        let hello = Hello { carrier, peer, protocol, terms: body.terms.into() };
+        let (peer, protocol) = (peer_of(&body, &side)?, body.fixed.protocol);
+        let hello = Hello { side, peer, protocol, terms: body.terms.into() };
         Ok(Self { options: options.clone(), hello })
     }
 
@@ -225,19 +223,19 @@ impl<'w> Request<'w> {
         ours: &E::Terms,
         agreed: &E::Terms,
     ) -> Result<(Connecting<'w, E>, Vec<u8>), ConnectError> {
-        let Self { options, hello: Hello { carrier, peer, .. } } = self;
+        let Self { options, hello: Hello { side, peer, .. } } = self;
         let address = Some(peer.address());
         let queue = options.queue_pair::<E>(
             (worker, endpoint_options),
             (*agreed, Some(self.shared())),
-            carrier.local_ip,
+            side,
             address,
         )?;
         let mut linked = LinkedQueue::new::<E>(queue, options, endpoint_options, peer.clone())?;
         let control = linked.link.control().key();
         let fixed = introduction::<E>(&linked.queue, (options, endpoint_options), self.shared())?;
         let fixed = Introduction { control, ..fixed };
-        let mut transcript = carrier.transcript.clone();
+        let mut transcript = side.transcript.clone();
         let welcome = Body { fixed, terms: ours.as_bytes(), text: &options.greeting };
         let reply = welcome.seal(message::WELCOME, &mut transcript);
         linked.link.begin(transcript.epoch(), false);
@@ -256,7 +254,7 @@ impl<'w> Request<'w> {
         let fixed =
             Introduction { refusal, protocol, ..Layout::zeroed() }.offering(self.shared().0);
         let body = Body { fixed, terms, text: abridged(&reason) };
-        (Err(error), body.seal(message::REFUSAL, &mut self.hello.carrier.transcript))
+        (Err(error), body.seal(message::REFUSAL, &mut self.hello.side.transcript))
     }
 }
 
@@ -303,10 +301,10 @@ fn introduction<'w, E: Endpoint<'w>>(
     Ok(introduction.offering(offered.0).with_catalog_len(super::catalog::write(&topics)?.len()))
 }
 
-fn peer_of(body: &Body<'_>, carrier: &Carrier) -> Result<Peer, ConnectError> {
+fn peer_of(body: &Body<'_>, side: &SideChannel) -> Result<Peer, ConnectError> {
     Ok(Peer {
         address: decode_address(&body.fixed.address)?,
-        socket: carrier.peer,
+        socket: side.peer,
         greeting: body.text.into(),
         keepalive_ms: body.fixed.keepalive_ms,
         capabilities: Capabilities::of(&body.fixed),

@@ -127,7 +127,11 @@ impl<'a> Body<'a> {
             let (fixed, rest) = Introduction::split_from(bytes)?;
             let (terms, text) = rest.split_at_checked(fixed.terms_len.into())?;
             let fits = terms.len() <= MAX_TERMS && text.len() <= MAX_TEXT;
-            (fits && text.len() == fixed.text_len.into()).then_some(Self { fixed, terms, text })
+            (fits && text.len() == usize::from(fixed.text_len)).then_some(Self {
+                fixed,
+                terms,
+                text,
+            })
         };
         parse().ok_or(ConnectError::malformed("the lengths in the message are wrong"))
     }

@@ -13,6 +13,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! [`Carrier::RdmaCm`] does the same through librdmacm, and [`cm`] connects to other programs that way.
+//!
 //! Over any other channel it takes one blob each way. This form needs no `std`, and never waits:
 //!
 //! ```
@@ -33,8 +35,12 @@
 //! ```
 
 mod capabilities;
+#[cfg(feature = "std")]
+mod carrier;
 mod catalog;
 mod close;
+#[cfg(feature = "std")]
+pub mod cm;
 mod connecting;
 mod connection;
 mod control;
@@ -51,11 +57,11 @@ mod peer;
 mod protocol;
 #[cfg(test)]
 pub(crate) mod replay;
-#[cfg(feature = "std")]
-mod tcp;
 mod watch;
 
 pub(crate) use capabilities::Capabilities;
+#[cfg(feature = "std")]
+pub use carrier::{Admitted, Dialer, Door, Listener, ListenerStats, Lobby};
 pub(crate) use catalog::{Topic, compare_signatures};
 pub use connecting::Connecting;
 pub use connection::Connection;
@@ -64,12 +70,10 @@ pub use error::{ConnectError, Disconnected};
 pub use exchange::{Offer, Request};
 pub(crate) use link::{Link, LinkedQueue};
 pub(crate) use opening::{Opening, Writers};
-pub use options::ConnectOptions;
+pub use options::{Carrier, ConnectOptions};
 pub use pair::{pair, pair_with};
 pub use peer::Peer;
 pub(crate) use protocol::{Kind, Plan, Protocol};
-#[cfg(feature = "std")]
-pub use tcp::{Admitted, Dialer, Door, Listener, ListenerStats, Lobby};
 pub(crate) use watch::SmallWrite;
 
 /// The most bytes in the blob of an [`Offer`], or in its reply.

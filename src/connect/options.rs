@@ -1,12 +1,12 @@
 //! The choices that every kind of connection has.
 
+use super::exchange::SideChannel;
 use super::message::Secret;
 use super::{Capabilities, ConnectError, Endpoint, Kind, Plan};
 use crate::route::{Address, RouteOptions};
-use crate::{Domain, Error, QueueOptions, QueuePair, SharedReceiveQueue, Worker};
+use crate::{Device, Domain, Error, QueueOptions, QueuePair, SharedReceiveQueue, Worker};
 use alloc::vec::Vec;
 use bluebell_layouts::handshake::MAX_TEXT;
-use core::net::IpAddr;
 use core::time::Duration;
 
 /// The shortest keepalive timeout, which also limits how often a peer can make this end send.
@@ -15,12 +15,26 @@ pub(super) const MIN_KEEPALIVE_MS: u32 = 80;
 /// A shorter key could be guessed from one recorded handshake.
 const MIN_KEY_LEN: usize = 16;
 
+/// What carries the handshake of a [`Listener`](super::Listener) and its callers. Both ends need the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Carrier {
+    /// A TCP connection, on any network that joins the two hosts.
+    #[default]
+    Tcp,
+    /// librdmacm, which needs no TCP port. The address is one on the RDMA network, and chooses the port and
+    /// the GID. It has to lead through the worker's device, which
+    /// [`cm::device_for`](super::cm::device_for) opens.
+    RdmaCm,
+}
+
 /// How to connect, whatever the [`Endpoint`]. A value out of range is reported on first use.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConnectOptions<'w> {
     queue: QueueOptions<'w>,
     domain: Option<Domain>,
+    pub(super) carrier: Carrier,
     pub(super) secret: Option<Secret>,
     key_len: usize,
     pub(super) greeting: Vec<u8>,
@@ -36,6 +50,7 @@ impl Default for ConnectOptions<'_> {
         Self {
             queue: QueueOptions::new(),
             domain: None,
+            carrier: Carrier::Tcp,
             secret: None,
             key_len: MIN_KEY_LEN,
             greeting: Vec::new(),
@@ -65,6 +80,11 @@ impl<'w> ConnectOptions<'w> {
     /// or that of its shared receive queue.
     pub fn domain(self, domain: &Domain) -> Self {
         Self { domain: Some(domain.clone()), ..self }
+    }
+
+    /// What carries the handshake; TCP by default. Blobs that you carry yourself need none.
+    pub fn carrier(self, carrier: Carrier) -> Self {
+        Self { carrier, ..self }
     }
 
     /// Makes each end prove that it holds this key, of at least 16 random bytes. It authenticates
@@ -102,7 +122,8 @@ impl<'w> ConnectOptions<'w> {
     /// that has been silent for a second.
     ///
     /// By default it sets up 64 at once, and awaits the offers of up to 1,024, or of as many as a
-    /// quarter of the process's descriptors allow.
+    /// quarter of the process's descriptors allow. Through librdmacm, where each caller holds a small queue
+    /// pair, it deals with 64 in all.
     pub fn max_pending(self, max_pending: usize) -> Self {
         Self { max_pending: Some(max_pending), ..self }
     }
@@ -128,13 +149,38 @@ impl<'w> ConnectOptions<'w> {
         Error::check_range("max_pending", self.max_pending.unwrap_or(1), 1..=1 << 16)
     }
 
+    #[cfg(feature = "std")]
+    pub(super) fn check_carrier(&self, worker: &Worker) -> Result<(), Error> {
+        if self.carrier == Carrier::RdmaCm {
+            super::cm::check_provider(worker.device())
+        } else {
+            Ok(())
+        }
+    }
+
     /// Zero means none.
     pub(super) fn keepalive_ms(&self) -> u32 {
         self.keepalive.map_or(0, |timeout| timeout.as_millis().try_into().unwrap_or(u32::MAX))
     }
 
-    pub(super) fn route(&self, local_ip: Option<IpAddr>, peer: Option<Address>) -> RouteOptions {
-        self.queue.route.clone().hinted(local_ip, peer)
+    /// The route of a queue pair on `device`, whose handshake goes over `side`.
+    #[cfg_attr(
+        not(feature = "std"),
+        expect(unused_variables, reason = "only librdmacm names a device")
+    )]
+    pub(super) fn route(
+        &self,
+        device: &Device,
+        side: &SideChannel,
+        peer: Option<Address>,
+    ) -> Result<RouteOptions, Error> {
+        let route = self.queue.route.clone().hinted(side.local_ip, peer);
+        #[cfg(feature = "std")]
+        if let Some((resolved, address)) = side.resolved.as_ref().zip(side.peer) {
+            super::cm::check_device(device, &resolved.device, address)?;
+            return Ok(route.or_resolved(&resolved.path, resolved.pkey));
+        }
+        Ok(route)
     }
 
     /// The domain that the connection joins, unless it gets its own.
@@ -149,7 +195,7 @@ impl<'w> ConnectOptions<'w> {
         &self,
         (worker, options): (&'w Worker, &E::Options),
         (terms, shared): (E::Terms, Option<Capabilities>),
-        local_ip: Option<IpAddr>,
+        side: &SideChannel,
         peer: Option<Address>,
     ) -> Result<QueuePair<'w>, ConnectError> {
         let (device, joined) = (worker.device(), self.shared_domain::<E>(options));
@@ -160,7 +206,7 @@ impl<'w> ConnectOptions<'w> {
             ));
         }
         let domain = joined.map_or_else(|| device.domain(), Ok)?;
-        let base = self.queue.clone().route(self.route(local_ip, peer));
+        let base = self.queue.clone().route(self.route(device, side, peer)?);
         let plan = Plan { terms, shared, path: device.path() };
         let create = |base| worker.queue_pair(&domain, &E::queue(options, &plan, base));
         match create(base.clone()) {

@@ -22,7 +22,7 @@ impl Peer {
         self.address
     }
 
-    /// Its end of the TCP connection that carried the handshake, if one did.
+    /// Its address on the [`Carrier`](super::Carrier) of the handshake, if there was one.
     pub fn socket_addr(&self) -> Option<SocketAddr> {
         self.socket
     }

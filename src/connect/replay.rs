@@ -1,6 +1,6 @@
 //! What tests need in order to capture a handshake's bytes, and to put old ones to today's readers.
 
-use super::exchange::Carrier;
+use super::exchange::SideChannel;
 use super::message::Transcript;
 use super::{ConnectError, ConnectOptions, Endpoint, LinkedQueue, Offer, Peer, Request};
 use crate::{QueuePair, Worker};
@@ -82,8 +82,8 @@ impl Handshake {
         connecting.end_with(transcript, &self.responder_ready)
     }
 
-    fn carrier(&self) -> Carrier {
-        let mut carrier = Carrier::default();
+    fn carrier(&self) -> SideChannel {
+        let mut carrier = SideChannel::default();
         if !self.challenge.is_empty() {
             assert_eq!(carrier.transcript.open(&self.challenge).unwrap().0, message::CHALLENGE);
         }

@@ -102,7 +102,7 @@ fn try_queue_pair(device: &Device, port: u8) -> Result<(), Error> {
     let provider = device.provider();
     let domain = Object::new(device, provider.create_domain()?);
     let channel = Object::new(device, provider.create_channel()?.0);
-    let cq = Object::new(device, provider.create_completion_queue(2, channel.handle())?.0);
+    let cq = Object::new(device, provider.create_completion_queue(2, channel.handle(), false)?.0);
     let created = provider.create_queue_pair(&QueuePairRequest {
         domain: domain.handle(),
         thread_domain: None,
@@ -114,6 +114,7 @@ fn try_queue_pair(device: &Device, port: u8) -> Result<(), Error> {
         receive_depth: 1,
         max_segments: 1,
         max_inline: 0,
+        datagrams: None,
     })?;
     drop(Object::new(device, created.handle));
     Ok(())

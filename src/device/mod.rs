@@ -1,12 +1,14 @@
 //! Devices: finding one, opening it, and asking about it.
 
 mod choose;
+mod clock;
 mod events;
 mod host;
 mod object;
 mod options;
 pub mod route;
 
+pub use clock::DeviceClock;
 pub(crate) use events::Subscription;
 #[cfg(feature = "sim")]
 pub(crate) use host::Host;
@@ -20,6 +22,7 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// An open RDMA device. Clones share it, and it closes when the last thing made from it is gone.
 #[derive(Clone)]
@@ -32,6 +35,8 @@ struct Shared {
     /// The private doorbell registers that their last worker left on the second half.
     on_second_half: spin::Mutex<Vec<usize>>,
     origin: spin::Once<Origin>,
+    /// How many addresses have been given to device memory.
+    device_addresses: AtomicU64,
 }
 
 /// How a device was chosen.
@@ -74,6 +79,7 @@ impl Device {
             subscribers: Default::default(),
             on_second_half: Default::default(),
             origin: spin::Once::new(),
+            device_addresses: 0.into(),
         }))
     }
 
@@ -118,6 +124,17 @@ impl Device {
         let mut bytes = [0; N];
         self.provider().fill_random(&mut bytes)?;
         Ok(bytes)
+    }
+
+    /// The first of `len` addresses by which work names device memory. They are above every address of
+    /// the process and never given out again, so a span that outlives its memory reaches nothing.
+    pub(crate) fn addresses_for(&self, len: u64) -> Option<u64> {
+        const FIRST: u64 = 1 << 61;
+        /// The largest page of any device.
+        const ALIGN: u64 = 2 << 20;
+        let after = |used: u64| used.checked_add(len.checked_next_multiple_of(ALIGN)?);
+        let take = |used| after(used).filter(|&used| used <= FIRST);
+        self.0.device_addresses.fetch_update(Relaxed, Relaxed, take).ok().map(|used| FIRST + used)
     }
 
     pub(crate) fn is(&self, other: &Self) -> bool {

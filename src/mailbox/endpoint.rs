@@ -72,7 +72,8 @@ pub(super) fn prepare(
 ) -> Result<(Prepared, MailboxKeys), ConnectError> {
     let geometry = inbound.geometry(settle(link, options)?.framing());
     let (region, opening) = link.open(geometry.memory(), options.memory)?;
-    let (remote, inbox) = (opening.remote, Inbox::new(region, geometry, link.epoch()));
+    let timestamps = link.queues().receive.has_timestamps();
+    let (remote, inbox) = (opening.remote, Inbox::new(region, geometry, link.epoch(), timestamps));
     let prepared = Prepared { opening, inbox, outbound, memory: options.memory };
     let receives = if geometry.framing == Framing::Immediate { geometry.receives() } else { 0 };
     link.queues().receive.needs_only(receives as usize);
@@ -182,6 +183,12 @@ macro_rules! common_methods {
         /// direction again. It is always false in the polled modes.
         pub fn can_sleep(&mut self) -> bool {
             self.channel.can_sleep()
+        }
+
+        /// When the last message that was received reached the device. It is known in immediate mode, if
+        /// the connection's queue has [timestamps](crate::QueueOptions::timestamps).
+        pub fn timestamp(&self) -> Option<crate::Timestamp> {
+            self.channel.inbox.timestamp(self.channel.counters.received.get().checked_sub(1)?)
         }
 
         /// The queue pair underneath, for its limits, counters and newest WQE.

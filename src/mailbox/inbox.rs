@@ -5,6 +5,7 @@
 
 use alloc::boxed::Box;
 use alloc::vec;
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
@@ -14,7 +15,7 @@ use bluebell_mlx5::barrier::after_device_wrote;
 
 use super::Violation;
 use super::ring::{Geometry, Lap, Place, SHORT, START};
-use crate::Region;
+use crate::{Region, Timestamp};
 
 /// What lies at a place in the ring.
 #[derive(Clone, Copy, Debug)]
@@ -57,18 +58,50 @@ pub(super) struct Inbox {
     pub(super) is_stamped: bool,
     /// In immediate mode, the records that completions have announced and nobody has taken.
     pub(super) announced: u64,
+    /// Below this many of those, one more needs only to be counted. It is zero with timestamps.
+    pub(super) only_counted: u64,
+    /// When each record was announced, by its number, if the queue pair has timestamps.
+    timestamps: Box<[Option<Timestamp>]>,
     epoch: u64,
     /// In checksummed mode, the copy that `examine` verified.
     verified: Box<[u8]>,
 }
 
 impl Inbox {
-    pub(super) fn new(region: Region, geometry: Geometry, epoch: u64) -> Self {
+    pub(super) fn new(region: Region, geometry: Geometry, epoch: u64, timestamps: bool) -> Self {
         let verified = if geometry.framing == Framing::Checksummed { geometry.max_len } else { 0 };
         let verified = vec![0; verified].into();
         let lap = Lap::first(&geometry);
         let is_stamped = geometry.framing == Framing::Stamped;
-        Self { region, geometry, position: 0, lap, is_stamped, announced: 0, epoch, verified }
+        let timestamps = timestamps && geometry.framing == Framing::Immediate;
+        let (only_counted, kept) =
+            if timestamps { (0, geometry.slots + 1) } else { (geometry.slots, 0) };
+        let timestamps = vec![None; kept as usize].into();
+        Self {
+            region,
+            geometry,
+            position: 0,
+            lap,
+            is_stamped,
+            announced: 0,
+            only_counted,
+            timestamps,
+            epoch,
+            verified,
+        }
+    }
+
+    /// Notes when the records with these numbers were announced.
+    pub(super) fn stamp(&mut self, records: Range<u64>, timestamp: Timestamp) {
+        let kept = self.timestamps.len() as u64;
+        for index in records.filter_map(|number| number.checked_rem(kept)) {
+            self.timestamps[index as usize] = Some(timestamp);
+        }
+    }
+
+    /// That of a record which is still in the ring, or was the last to be taken.
+    pub(super) fn timestamp(&self, number: u64) -> Option<Timestamp> {
+        *self.timestamps.get(number.checked_rem(self.timestamps.len() as u64)? as usize)?
     }
 
     #[inline]

@@ -161,7 +161,7 @@ impl Channel {
         drop(completion);
         // This fails only on a failed queue pair, which the link reports.
         let _ = self.qp.receive.post((), 0);
-        if immediate == 1 && self.inbox.announced < self.inbox.geometry.slots {
+        if immediate == 1 && self.inbox.announced < self.inbox.only_counted {
             self.inbox.announced += 1;
         } else {
             self.take_in_immediate(immediate)?;
@@ -177,9 +177,16 @@ impl Channel {
             self.credit_window.announced = Some(u64::from(immediate) & CREDIT_MASK);
             self.credit_taken_in();
         } else if (1..=room).contains(&u64::from(immediate)) {
+            if let Some(timestamp) = self.qp.receive.details().and_then(|details| details.timestamp)
+            {
+                let first = self.counters.received.get() + self.inbox.announced;
+                self.inbox.stamp(first..first + u64::from(immediate), timestamp);
+            }
             self.inbox.announced += u64::from(immediate);
-            // The caller takes at most one of them.
-            self.qp.readiness.mark();
+            if immediate > 1 {
+                // The caller takes at most one of them.
+                self.qp.readiness.mark();
+            }
         } else {
             return Err(self.reject(Violation::Announcement(immediate)));
         }

@@ -1,11 +1,14 @@
-//! Memory that the device can reach, in two kinds.
+//! Memory that the device can reach, in three kinds.
 //!
 //! A [`Region`] may be written by a peer at any time, so it is reached only by copying or by
 //! atomics. A [`Buffer`] is an ordinary slice, so no peer has a key to it and it moves into a queue
 //! while work uses it. No address is ever a region's while a [`Span`] of it can be posted and then a
-//! buffer's; that is why spans can be `Copy` and carry no lifetime.
+//! buffer's; that is why spans can be `Copy` and carry no lifetime. [`DeviceMemory`] has no address in
+//! this process at all.
 
 mod buffer;
+mod device;
+mod device_pool;
 mod domain;
 mod pages;
 mod pool;
@@ -19,6 +22,8 @@ mod word;
 
 pub use buffer::{Buffer, Buffers};
 pub(crate) use buffer::{BufferChain, BufferQueue};
+pub use device::DeviceMemory;
+pub use device_pool::{DeviceBuffer, DevicePool};
 pub use domain::Domain;
 pub(crate) use domain::DomainId;
 pub use pages::MemoryOptions;

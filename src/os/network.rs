@@ -10,7 +10,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 use core::ffi::{CStr, c_int};
 use core::mem::offset_of;
-use core::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use core::{iter, ptr, slice};
 
 /// Any port will do to look a route up; this one is RoCE v2's.
@@ -93,33 +93,59 @@ unsafe fn link_address(address: *const libc::sockaddr) -> Option<(u32, Vec<u8>)>
     }
 }
 
+/// A socket address as C has it.
+#[repr(transparent)]
+pub(crate) struct RawAddress(pub libc::sockaddr_storage);
+
+impl RawAddress {
+    pub fn new(address: SocketAddr) -> Self {
+        // SAFETY: all zeros are a valid value of any socket address.
+        let mut raw = Self(unsafe { core::mem::zeroed() });
+        // SAFETY: the storage is large enough and aligned for either family, and is initialised.
+        raw.0.ss_family = unsafe {
+            match address {
+                SocketAddr::V4(address) => {
+                    let raw = &mut *raw.as_ptr().cast::<libc::sockaddr_in>();
+                    raw.sin_port = address.port().to_be();
+                    raw.sin_addr.s_addr = u32::from_ne_bytes(address.ip().octets());
+                    libc::AF_INET
+                }
+                SocketAddr::V6(address) => {
+                    let raw = &mut *raw.as_ptr().cast::<libc::sockaddr_in6>();
+                    (raw.sin6_port, raw.sin6_scope_id) =
+                        (address.port().to_be(), address.scope_id());
+                    raw.sin6_addr.s6_addr = address.ip().octets();
+                    libc::AF_INET6
+                }
+            }
+        } as libc::sa_family_t;
+        raw
+    }
+
+    pub fn as_ptr(&mut self) -> *mut libc::sockaddr {
+        (&raw mut self.0).cast()
+    }
+
+    /// `None` unless it is an IP address.
+    #[cfg(feature = "std")]
+    pub fn get(mut self) -> Option<SocketAddr> {
+        // SAFETY: the storage holds a whole address of any family, and both keep the port in one place.
+        unsafe {
+            let port = (*self.as_ptr().cast::<libc::sockaddr_in>()).sin_port;
+            Some(SocketAddr::new(ip_address(self.as_ptr())?, u16::from_be(port)))
+        }
+    }
+}
+
 /// The local address that the kernel's routes choose for `peer`. Connecting a UDP socket settles
 /// that, and sends nothing.
 pub(crate) fn source_for(peer: IpAddr) -> Result<IpAddr, Error> {
-    // SAFETY: all zeros are a valid value of any socket address.
-    let mut storage: libc::sockaddr_storage = unsafe { core::mem::zeroed() };
-    let address = (&raw mut storage).cast::<libc::sockaddr>();
-    // SAFETY: the storage is large enough and aligned for either family, and is initialised.
-    let (family, len) = unsafe {
-        match peer {
-            IpAddr::V4(ip) => {
-                let address = &mut *address.cast::<libc::sockaddr_in>();
-                address.sin_port = ROCE_PORT.to_be();
-                address.sin_addr.s_addr = u32::from_ne_bytes(ip.octets());
-                (libc::AF_INET, size_of_val(address))
-            }
-            IpAddr::V6(ip) => {
-                let address = &mut *address.cast::<libc::sockaddr_in6>();
-                (address.sin6_port, address.sin6_addr.s6_addr) = (ROCE_PORT.to_be(), ip.octets());
-                (libc::AF_INET6, size_of_val(address))
-            }
-        }
-    };
-    let mut len = len as libc::socklen_t;
+    let mut address = RawAddress::new(SocketAddr::new(peer, ROCE_PORT));
+    let (family, mut len) = (address.0.ss_family.into(), size_of_val(&address) as libc::socklen_t);
+    let address = address.as_ptr();
     // SAFETY: both calls stay within the first `len` bytes of the storage, and the second leaves a
     // whole address of the socket's family there.
     unsafe {
-        (*address).sa_family = family as libc::sa_family_t;
         let socket = libc::socket(family, libc::SOCK_DGRAM | libc::SOCK_CLOEXEC, 0);
         let socket = Owned::new("socket", socket)?;
         if libc::connect(socket.raw(), address, len) != 0 {

@@ -6,14 +6,20 @@
 
 pub(crate) mod rdma_core;
 
+use crate::types::Source;
 use crate::{Access, Clock, DataPath, DeviceInfo, Error, Gid, GidEntry, Mtu, Placement, PortInfo};
 use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
+use bluebell_mlx5::clock::ClockInfo;
+use bluebell_mlx5::wqe::AddressVector;
 use bluebell_mlx5::{CompletionRing, ReceiveRing, SendRing, SharedReceiveRing};
 use bluebell_sys as sys;
 use core::ffi::c_int;
 use core::fmt::Debug;
+use core::net::IpAddr;
+use core::num::NonZeroU64;
+use core::ops::Range;
 use core::ptr::NonNull;
 
 /// An object that a provider created. What the number means is the provider's business.
@@ -48,6 +54,7 @@ pub(crate) enum Kind {
     CompletionQueue,
     SharedReceiveQueue,
     QueuePair,
+    AddressHandle,
 }
 
 /// What is settled when a device is opened.
@@ -60,6 +67,16 @@ pub(crate) struct Description {
     pub blueflame: BlueFlamePolicy,
     /// Whether [`AsyncEvent::LastReceive`] can be counted on.
     pub announces_last_receive: bool,
+    /// `None` if it has no timestamps.
+    pub counter: Option<Counter>,
+}
+
+/// The counter with which a device stamps completions.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Counter {
+    pub khz: NonZeroU64,
+    /// The bits that it has.
+    pub mask: u64,
 }
 
 /// Which lone WQEs may go by BlueFlame (`qp.c`, `post_send_db`).
@@ -106,6 +123,15 @@ pub(crate) struct QueuePairRequest {
     /// For sends and for receives; at least one.
     pub max_segments: usize,
     pub max_inline: usize,
+    /// Makes it UD, and not RC.
+    pub datagrams: Option<DatagramKeys>,
+}
+
+/// Whose datagrams a queue pair takes.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DatagramKeys {
+    pub qkey: u32,
+    pub pkey_index: u16,
 }
 
 #[derive(Debug)]
@@ -131,14 +157,10 @@ pub(crate) struct DirectQueuePair {
 /// Everything that takes a queue pair from INIT through RTR to RTS, in the encodings of `ibv_qp_attr`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Route {
-    pub port: u8,
+    pub path: Path,
     pub pkey_index: u16,
     pub mtu: Mtu,
     pub peer_qpn: u32,
-    pub peer_lid: u16,
-    /// Always on RoCE, and on InfiniBand if either end needs it.
-    pub global: Option<GlobalRoute>,
-    pub service_level: u8,
     pub send_psn: u32,
     pub receive_psn: u32,
     /// `max_rd_atomic`.
@@ -151,13 +173,29 @@ pub(crate) struct Route {
     pub rnr_timer: u8,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The way to a peer's port, or to a multicast group (`ibv_ah_attr`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Path {
+    pub port: u8,
+    pub peer_lid: u16,
+    /// Always on RoCE, and on InfiniBand if either end needs it.
+    pub global: Option<GlobalRoute>,
+    pub service_level: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct GlobalRoute {
     pub peer_gid: Gid,
     pub gid_index: u8,
     pub traffic_class: u8,
     pub flow_label: u32,
     pub hop_limit: u8,
+}
+
+/// A port's join of a multicast group. Dropping it leaves the group.
+pub(crate) trait Membership {
+    /// The way to the group and its Q_Key, once the network has answered. This never waits.
+    fn poll(&mut self) -> Result<Option<(Path, u32)>, Error>;
 }
 
 /// An asynchronous event, already acknowledged.
@@ -221,6 +259,15 @@ pub(crate) trait Provider: Send + Sync + 'static {
         relaxed_ordering: bool,
     ) -> Result<Registration, Error>;
 
+    /// Registers `bytes` of a dma-buf, as [`register`](Self::register) does but for windows.
+    fn register_dma_buf(
+        &self,
+        domain: Handle,
+        dma_buf: (c_int, Range<u64>),
+        iova: u64,
+        access: Access,
+    ) -> Result<Registration, Error>;
+
     /// A free type 2 memory window, and its key.
     fn create_window(&self, domain: Handle) -> Result<(Handle, u32), Error>;
 
@@ -231,11 +278,13 @@ pub(crate) trait Provider: Send + Sync + 'static {
     /// Takes and acknowledges one waiting event, and names the completion queue that raised it.
     fn next_completion_event(&self, channel: Handle) -> Option<Handle>;
 
-    /// A completion queue that holds at least `entries`.
+    /// A completion queue that holds at least `entries`. With `timestamps`, one on the verbs path is
+    /// an `ibv_cq_ex`.
     fn create_completion_queue(
         &self,
         entries: usize,
         channel: Handle,
+        timestamps: bool,
     ) -> Result<(Handle, Queue<CompletionRing, sys::ibv_cq>), Error>;
 
     /// A shared receive queue that takes at least `depth` receives.
@@ -248,10 +297,39 @@ pub(crate) trait Provider: Send + Sync + 'static {
 
     /// An RC queue pair in INIT that allows every remote operation the device has; regions decide
     /// what a peer reaches. It has at least what was asked for. If `max_inline` is too large the
-    /// error is `Call` with EINVAL, and the caller tries less.
+    /// error is `Call` with EINVAL, and the caller tries less. One for datagrams is in RTS.
     fn create_queue_pair(&self, request: &QueuePairRequest) -> Result<CreatedQueuePair, Error>;
 
     fn connect(&self, queue_pair: Handle, route: &Route) -> Result<(), Error>;
+
+    /// On RoCE this has the kernel find the next hop, which can take a second.
+    fn create_address_handle(
+        &self,
+        domain: Handle,
+        path: &Path,
+    ) -> Result<(Handle, Queue<AddressVector, sys::ibv_ah>), Error>;
+
+    /// Starts to tell the network that a port wants a group's packets, or will only send to it.
+    fn join(
+        &self,
+        from: &Source,
+        group: IpAddr,
+        only_sends: bool,
+    ) -> Result<Box<dyn Membership>, Error>;
+
+    /// Gives a queue pair the packets of a group, or stops that. It cannot be destroyed meanwhile.
+    fn set_attached(
+        &self,
+        queue_pair: Handle,
+        group: &Path,
+        is_attached: bool,
+    ) -> Result<(), Error>;
+
+    /// The device's [`Counter`] now.
+    fn read_counter(&self) -> Result<u64, Error>;
+
+    /// How the kernel turns that into the time, which only an mlx5's driver says.
+    fn clock_info(&self) -> Option<ClockInfo>;
 
     /// Moves a queue pair to ERR, which flushes its work.
     fn stop(&self, queue_pair: Handle) -> Result<(), Error>;

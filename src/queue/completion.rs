@@ -2,7 +2,7 @@
 
 use super::Dispatcher;
 use crate::Error;
-use crate::backend::{CqRing, ReceiveSlots, Side};
+use crate::backend::{CqRing, Detail, ReceiveSlots, Side};
 use alloc::rc::{Rc, Weak};
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
@@ -37,17 +37,17 @@ pub(crate) struct Reservation {
 impl Cq {
     /// A queue that the program shares among queue pairs of its choice.
     pub fn new(dispatcher: &Rc<Dispatcher>, side: Side, entries: usize) -> Result<Rc<Self>, Error> {
-        Self::create(dispatcher, side, entries, false)
+        Self::create(dispatcher, (side, Detail::None), entries, false)
     }
 
     fn create(
         dispatcher: &Rc<Dispatcher>,
-        side: Side,
+        kind: (Side, Detail),
         entries: usize,
         is_exclusive: bool,
     ) -> Result<Rc<Self>, Error> {
-        let ring = dispatcher.add_ring(side, entries)?;
-        let count = &dispatcher.pool(side).exclusive;
+        let ring = dispatcher.add_ring(kind, entries)?;
+        let count = &dispatcher.pool(kind).exclusive;
         count.set(count.get() + usize::from(is_exclusive));
         let (unreserved, shared) = (Cell::new(entries), RefCell::default());
         Ok(Rc::new(Self { ring, is_exclusive, unreserved, shared, dispatcher: dispatcher.clone() }))
@@ -57,13 +57,13 @@ impl Cq {
     /// shared already, or a new shared one. They are those of `slots`, if that is given.
     pub fn choose(
         dispatcher: &Rc<Dispatcher>,
-        side: Side,
+        kind: (Side, Detail),
         entries: usize,
         slots: Option<&Rc<ReceiveSlots>>,
     ) -> Result<Rc<Reservation>, Error> {
-        let pool = dispatcher.pool(side);
+        let pool = dispatcher.pool(kind);
         if pool.exclusive.get() < MAX_EXCLUSIVE {
-            return Self::create(dispatcher, side, entries.max(1), true)?.reserve(entries, slots);
+            return Self::create(dispatcher, kind, entries.max(1), true)?.reserve(entries, slots);
         }
         pool.shared.borrow_mut().retain(|cq| cq.strong_count() > 0);
         let shared: Vec<Rc<Self>> = pool.shared.borrow().iter().filter_map(Weak::upgrade).collect();
@@ -85,7 +85,7 @@ impl Cq {
         let most = device.info().max_completions.min(affordable);
         let mut capacity = wanted.min(most).max(entries).max(1);
         let cq = loop {
-            match Self::create(dispatcher, side, capacity, false) {
+            match Self::create(dispatcher, kind, capacity, false) {
                 // The locked-memory limit may still allow a smaller one.
                 Err(_) if capacity / 2 >= entries.max(1) => capacity /= 2,
                 created => break created?,
@@ -128,7 +128,7 @@ impl Cq {
 
 impl Drop for Cq {
     fn drop(&mut self) {
-        let count = &self.dispatcher.pool(self.ring.side).exclusive;
+        let count = &self.dispatcher.pool((self.ring.side, self.ring.detail)).exclusive;
         count.set(count.get() - usize::from(self.is_exclusive));
         self.dispatcher.remove_ring(&self.ring);
     }
@@ -183,7 +183,7 @@ impl Drop for Reservation {
     }
 }
 
-/// The completion queues of one side that the worker made by itself.
+/// The completion queues of one side and detail that the worker made by itself.
 #[derive(Default)]
 pub(super) struct CqPool {
     exclusive: Cell<usize>,

@@ -2,7 +2,7 @@
 
 use super::completion::CqPool;
 use super::{ReadyLists, WorkQueues};
-use crate::backend::{CqRing, Cqe, Doorbells, Side};
+use crate::backend::{CqRing, Cqe, Detail, Doorbells, Side};
 use crate::device::Object;
 use crate::{Device, Error};
 use alloc::rc::Rc;
@@ -22,7 +22,7 @@ pub(crate) struct Dispatcher {
     queue_pairs: RefCell<HashMap<u32, Rc<WorkQueues>>>,
     /// By [`Side`].
     rings: [RefCell<Vec<Rc<CqRing>>>; 2],
-    pools: [CqPool; 2],
+    pools: [[CqPool; Detail::KINDS]; 2],
     /// Whether any CQE from now on makes the channel readable.
     is_armed: Cell<bool>,
     channel: Rc<Object>,
@@ -56,13 +56,17 @@ impl Dispatcher {
         self.channel_descriptor
     }
 
-    pub(super) fn pool(&self, side: Side) -> &CqPool {
-        &self.pools[side as usize]
+    pub(super) fn pool(&self, (side, detail): (Side, Detail)) -> &CqPool {
+        &self.pools[side as usize][detail as usize]
     }
 
-    pub(super) fn add_ring(&self, side: Side, entries: usize) -> Result<Rc<CqRing>, Error> {
-        let ring = Rc::new(CqRing::new(&self.channel, side, entries)?);
-        self.rings[side as usize].borrow_mut().push(Rc::clone(&ring));
+    pub(super) fn add_ring(
+        &self,
+        kind: (Side, Detail),
+        entries: usize,
+    ) -> Result<Rc<CqRing>, Error> {
+        let ring = Rc::new(CqRing::new(&self.channel, kind, entries)?);
+        self.rings[ring.side as usize].borrow_mut().push(Rc::clone(&ring));
         self.is_armed.set(false);
         Ok(ring)
     }

@@ -2,19 +2,65 @@
 
 use super::WorkQueues;
 use crate::work::op;
-use crate::{Buffer, PostError, RemoteSpan, Ticket};
+use crate::{Buffer, DeviceBuffer, Domain, PostError, RemoteSpan, Span, Ticket};
 use alloc::rc::Rc;
+
+/// A buffer of either kind of memory.
+pub(crate) enum Block {
+    Host(Buffer),
+    Device(DeviceBuffer),
+}
+
+impl Block {
+    pub fn capacity(&self) -> usize {
+        match self {
+            Self::Host(buffer) => buffer.capacity(),
+            Self::Device(buffer) => buffer.capacity(),
+        }
+    }
+
+    pub fn set_len(&mut self, len: usize) -> Result<(), PostError> {
+        match self {
+            Self::Host(buffer) => buffer.set_len(len),
+            Self::Device(buffer) => buffer.set_len(len),
+        }
+    }
+
+    /// The bytes in use, as far as the CPU can read them.
+    pub fn bytes(&self) -> &[u8] {
+        if let Self::Host(buffer) = self { buffer } else { &[] }
+    }
+
+    fn span(&self) -> Span {
+        match self {
+            Self::Host(buffer) => buffer.span(),
+            Self::Device(buffer) => buffer.span(),
+        }
+    }
+
+    fn is_in(&self, domain: &Domain) -> bool {
+        self.span().domain == domain.id()
+    }
+
+    pub fn into_host(self) -> Option<Buffer> {
+        if let Self::Host(buffer) = self { Some(buffer) } else { None }
+    }
+
+    pub fn into_device(self) -> Option<DeviceBuffer> {
+        if let Self::Device(buffer) = self { Some(buffer) } else { None }
+    }
+}
 
 /// It keeps its buffer from the program, and from its pool, while the device may still write to it.
 pub(crate) struct Landing {
     /// `None` only once it has been given up.
-    buffer: Option<Buffer>,
+    buffer: Option<Block>,
     newest: Option<Ticket>,
     queues: Rc<WorkQueues>,
 }
 
 impl Landing {
-    pub fn new(buffer: Buffer, queues: &Rc<WorkQueues>) -> Self {
+    pub fn new(buffer: Block, queues: &Rc<WorkQueues>) -> Self {
         Self { buffer: Some(buffer), newest: None, queues: Rc::clone(queues) }
     }
 
@@ -35,13 +81,13 @@ impl Landing {
         self.newest.is_none_or(|read| self.queues.send.completions().has_succeeded(read))
     }
 
-    /// The bytes in use, unless a READ is outstanding.
-    pub fn bytes(&mut self) -> Option<&mut [u8]> {
-        if self.is_idle() { self.buffer.as_deref_mut() } else { None }
+    /// The buffer, unless a READ is outstanding.
+    pub fn block(&mut self) -> Option<&mut Block> {
+        if self.is_idle() { self.buffer.as_mut() } else { None }
     }
 
-    /// The buffer, unless a READ is outstanding.
-    pub fn into_buffer(mut self) -> Option<Buffer> {
+    /// The same, for good.
+    pub fn into_block(mut self) -> Option<Block> {
         if self.is_idle() { self.buffer.take() } else { None }
     }
 }

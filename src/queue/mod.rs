@@ -20,7 +20,7 @@ mod work_queues;
 pub use batch::Batch;
 pub(crate) use completion::{Cq, Reservation};
 pub(crate) use dispatch::Dispatcher;
-pub(crate) use landing::Landing;
+pub(crate) use landing::{Block, Landing};
 pub(crate) use readiness::{Readiness, ReadyLists};
 pub(crate) use ready_list::{Entry, ReadyList};
 pub(crate) use wakers::{WaiterId, Wakers};

@@ -1,7 +1,7 @@
 //! A receive queue: the back end's ring, and the completion queue on which its receives end.
 
 use super::Reservation;
-use crate::backend::{CqRing, Cqe, Receiver};
+use crate::backend::{CqRing, Cqe, Details, Receiver};
 use crate::work::Counters;
 use crate::{Received, Rejected, Target};
 use alloc::rc::Rc;
@@ -34,6 +34,16 @@ impl ReceiveQueue {
     /// How many receives have been polled.
     pub fn received(&self) -> u64 {
         self.counters.received.get()
+    }
+
+    /// What was kept of the CQE of the last successful receive to be polled, if its queue keeps any.
+    #[inline(always)]
+    pub fn details(&self) -> Option<Details> {
+        self.receiver.details(self.counters.received.get())
+    }
+
+    pub fn has_timestamps(&self) -> bool {
+        self.receiver.has_timestamps()
     }
 
     /// Whether the worker has taken in receives that have not been polled.

@@ -105,6 +105,17 @@ impl SendQueue {
         self.completions().has_succeeded(ticket)
     }
 
+    /// Tells it from every other send queue that the process has had.
+    pub fn serial(&self) -> u64 {
+        self.sender.serial
+    }
+
+    /// All work before this position is known to have succeeded.
+    pub fn completed_until(&self) -> u64 {
+        self.reap();
+        self.sender.completed_until()
+    }
+
     /// Whether the worker has taken in a completion that has not been polled.
     pub fn has_backlog(&self) -> bool {
         self.completions().has_backlog()

@@ -93,8 +93,9 @@ impl WorkQueues {
             Poll::Other(cqe) => self.deliver(Side::Sends, cqe),
         }
         // Rebuilt field by field, which keeps the fast path's result out of memory.
-        let Completion { start, end, id, failure, buffers } = self.poll_send_general()?;
-        Some(Completion { start, end, id, failure, buffers })
+        let Completion { start, end, id, failure, buffers, timestamp } =
+            self.poll_send_general()?;
+        Some(Completion { start, end, id, failure, buffers, timestamp })
     }
 
     #[inline(never)]
@@ -142,9 +143,11 @@ impl WorkQueues {
             Poll::Other(cqe) => self.deliver(Side::Receives, cqe),
         }
         // As in `poll_send`.
-        let Received { id, len, immediate, is_write, outcome, buffer } =
+        let Received { id, len, immediate, is_write, outcome, buffer, .. } =
             self.poll_recv_general()?;
-        Some(Received { id, len, immediate, is_write, outcome, buffer })
+        // Looked up here, where it is no work for a caller that never asks.
+        let timestamp = self.receive.details().and_then(|details| details.timestamp);
+        Some(Received { id, len, immediate, is_write, outcome, buffer, timestamp })
     }
 
     #[inline(never)]
@@ -214,6 +217,14 @@ impl WorkQueues {
         self.health.has_failed()
     }
 
+    /// Whether it has completions to poll or has failed, or, once, has room after it was full.
+    pub fn has_news(&self) -> bool {
+        self.receive.has_backlog()
+            || self.send.has_backlog()
+            || self.has_failed()
+            || self.send.take_news()
+    }
+
     /// The first real error, if the queue pair has failed.
     #[inline]
     pub fn failure(&self) -> Option<Failure> {
@@ -266,6 +277,11 @@ impl WorkQueues {
             return self.object.is_gone();
         }
         self.reset().is_ok() && !self.send.sender.is_batching()
+    }
+
+    /// Whether it has been closed, and the device has let go of it.
+    pub fn is_gone(&self) -> bool {
+        self.object.is_gone()
     }
 
     /// Destroys the queue pair, unless that has been done. If the device will not let go of it, it

@@ -17,7 +17,7 @@ use crate::connect::{Disconnected, Peer};
 use crate::queue::Wakers;
 use crate::stats::{Reader, Source as _};
 use crate::worker::{Bundled, Portable, Resident, Source, Status, Waitable, WorkerState};
-use crate::{Buffer, Deadline, Domain, Instant, Rejected};
+use crate::{Buffer, Deadline, DeviceBuffer, Domain, Instant, Rejected};
 
 /// Calls the peer of one connection. Clones are handles to the same connection.
 ///
@@ -107,11 +107,30 @@ impl<'w> Client<'w> {
         let (deadline, (head, buffer)) =
             (deadline.into().on(self.session.worker()), Q::split(request));
         let mut request = Outbound::lent(buffer, head);
-        match (self.start_with(method.label(), &mut request, deadline), request.take_buffer()) {
-            (Ok(hold), _) => Ok(Call::new(hold)),
-            (Err(error), Some(payload)) => Err(Rejected { error, payload }),
-            (Err(_), None) => unreachable!("a call that has taken its buffer starts"),
-        }
+        hand_back(self.start_with(method.label(), &mut request, deadline), request.take_buffer())
+    }
+
+    /// As [`call_from`](Self::call_from), for device memory. The head of a plain `[u8]` is `&()`.
+    ///
+    /// Device memory has no windows, so the server READs it under its own key, which opens all of it. Unless
+    /// it has [`REMOTE_READ`](crate::Access::REMOTE_READ), and in the other cases in which a buffer is
+    /// copied, the card first copies the bytes to the host's memory.
+    pub fn call_from_device<Q: BytePayload + ?Sized, R: Payload + ?Sized>(
+        &self,
+        method: Method<Q, R>,
+        (head, buffer): (&Q::Head, DeviceBuffer),
+        deadline: impl Into<Deadline>,
+    ) -> Result<Call<'w, R>, Rejected<DeviceBuffer, RpcError>> {
+        let (deadline, head) = (deadline.into().on(self.session.worker()), Q::head_bytes(head));
+        let copy = self.session.borrow().wire.copy_unless_readable(&buffer, head.len());
+        let mut kept = Some(buffer);
+        let started = copy.and_then(|copy| {
+            let mut request = Outbound::of_device(&mut kept, copy.as_deref(), head);
+            let started = self.start_with(method.label(), &mut request, deadline);
+            kept = kept.take().or(request.take_device_buffer());
+            started
+        });
+        hand_back(started, kept)
     }
 
     /// Calls and waits: for room to send, and then for the outcome.
@@ -309,5 +328,16 @@ impl Source for Client<'_> {
 
     fn workers(&self) -> &[Rc<WorkerState>] {
         self.session.workers()
+    }
+}
+
+fn hand_back<'w, B, R: Payload + ?Sized>(
+    started: Result<Hold<'w>, RpcError>,
+    buffer: Option<B>,
+) -> Result<Call<'w, R>, Rejected<B, RpcError>> {
+    match (started, buffer) {
+        (Ok(hold), _) => Ok(Call::new(hold)),
+        (Err(error), Some(payload)) => Err(Rejected { error, payload }),
+        (Err(_), None) => unreachable!("a call that has taken its buffer starts"),
     }
 }

@@ -11,8 +11,10 @@ use bluebell_layouts::rpc::cause;
 
 use super::payload::{Outbound, total_len};
 use super::{BytePayload, Payload, Responder};
+use crate::DeviceBuffer;
+use crate::Instant;
+use crate::queue::Block;
 use crate::worker::RemoteMark;
-use crate::{Buffer, Instant};
 
 /// Memory for a longer reply is not kept for the slot's next.
 const LONGEST_KEPT: usize = 8 << 10;
@@ -29,7 +31,7 @@ struct Parcel {
 struct Answer {
     kind: Option<Kind>,
     bytes: Vec<u8>,
-    buffer: Option<Buffer>,
+    buffer: Option<Block>,
 }
 
 #[derive(Clone, Copy)]
@@ -42,6 +44,8 @@ enum Kind {
 /// What a detached responder has left for its worker to send.
 pub(super) enum Delivery<'a> {
     Reply(Outbound<'a>),
+    /// The head and the bytes.
+    FromDevice(&'a [u8], DeviceBuffer),
     /// The cause and the code.
     Failure(u16, u32),
 }
@@ -70,7 +74,10 @@ impl Detachment {
         match (kind.take(), buffer.take()) {
             (None, _) => {}
             (Some(Kind::Failure(cause, code)), _) => send(Delivery::Failure(cause, code)),
-            (Some(Kind::Reply(_)), Some(buffer)) => {
+            (Some(Kind::Reply(_)), Some(Block::Device(buffer))) => {
+                send(Delivery::FromDevice(bytes, buffer))
+            }
+            (Some(Kind::Reply(_)), Some(Block::Host(buffer))) => {
                 send(Delivery::Reply(Outbound::lent(buffer, bytes)))
             }
             (Some(Kind::Reply(first)), None) => {
@@ -159,9 +166,18 @@ impl<R: BytePayload + ?Sized> DetachedResponder<R> {
     /// Leaves the reply for the worker to send as [`Responder::reply_from`] would.
     pub fn reply_from(mut self, reply: R::Registered<'_>) {
         let (head, buffer) = R::split(reply);
+        self.leave(head, Block::Host(buffer));
+    }
+
+    /// Leaves the reply for the worker to send as [`Responder::reply_from_device`] would.
+    pub fn reply_from_device(mut self, (head, buffer): (&R::Head, DeviceBuffer)) {
+        self.leave(R::head_bytes(head), Block::Device(buffer));
+    }
+
+    fn leave(&mut self, head: &[u8], block: Block) {
         self.answer(|answer| {
             answer.bytes.extend_from_slice(head);
-            answer.buffer = Some(buffer);
+            answer.buffer = Some(block);
             Kind::Reply(0)
         });
     }

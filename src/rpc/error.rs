@@ -46,6 +46,11 @@ pub enum RpcError {
         /// The bytes asked for.
         len: u64,
     },
+    /// Bytes had to be copied between device memory and the host's, and the card did not do it.
+    #[error(
+        "cannot copy to or from device memory: check that it is on this device, and `ulimit -l`"
+    )]
+    DeviceCopy,
     /// The reply reached a call that had already ended.
     #[error("the caller discarded the reply")]
     Discarded,

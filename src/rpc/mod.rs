@@ -63,7 +63,7 @@ pub use error::{RpcError, Violation};
 pub use method::{AnyMethod, Method, StreamMethod};
 pub use options::{MAX_CALLS, MAX_PAYLOAD, RpcOptions};
 pub use payload::{BytePayload, Payload};
-pub use reading::{HeadFirst, Reading};
+pub use reading::{DeviceReading, HeadFirst, Reading};
 pub use receipt::{Level, Receipt};
 pub use request::Request;
 pub use responder::{Responder, StreamResponder};

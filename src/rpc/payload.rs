@@ -7,8 +7,9 @@ use bluebell_layouts::Layout;
 use bluebell_layouts::rpc::{BYTES_FINGERPRINT, combine};
 
 use super::versions::Older;
-use crate::Buffer;
 use crate::layout::Description;
+use crate::queue::Block;
+use crate::{Buffer, DeviceBuffer};
 
 /// The type of a request or a reply.
 ///
@@ -206,6 +207,8 @@ pub trait BytePayload: Payload {
     #[doc(hidden)]
     fn head(bytes: &[u8], older: Option<Older>) -> Option<Self::Head>;
     #[doc(hidden)]
+    fn head_bytes(head: &Self::Head) -> &[u8];
+    #[doc(hidden)]
     fn split<'a>(sent: Self::Registered<'a>) -> (&'a [u8], Buffer);
     #[doc(hidden)]
     fn join(head: Self::Head, buffer: Buffer) -> Self::Filled;
@@ -220,6 +223,10 @@ impl BytePayload for [u8] {
 
     fn head(_: &[u8], _: Option<Older>) -> Option<()> {
         Some(())
+    }
+
+    fn head_bytes((): &()) -> &[u8] {
+        &[]
     }
 
     fn split<'a>(buffer: Self::Registered<'a>) -> (&'a [u8], Buffer) {
@@ -240,6 +247,10 @@ impl<T: Layout> BytePayload for (T, [u8]) {
 
     fn head(bytes: &[u8], older: Option<Older>) -> Option<T> {
         older.map_or_else(|| T::read_from_bytes(bytes).ok(), |older| upgraded(bytes, older))
+    }
+
+    fn head_bytes(head: &T) -> &[u8] {
+        head.bytes()
     }
 
     fn split<'a>((head, buffer): Self::Registered<'a>) -> (&'a [u8], Buffer) {
@@ -265,48 +276,66 @@ pub(super) fn split_head(whole: &[u8], head_len: usize) -> Option<(&[u8], usize)
 /// A payload that is being sent, of which the first part may be in the program's buffer.
 pub(super) struct Outbound<'a> {
     parts: Parts<'a>,
-    buffer: Option<Buffer>,
+    lent: Option<Block>,
 }
 
 impl<'a> Outbound<'a> {
     #[inline(always)]
     pub fn copied(parts: Parts<'a>) -> Self {
-        Self { parts, buffer: None }
+        Self { parts, lent: None }
     }
 
     pub fn lent(buffer: Buffer, head: &'a [u8]) -> Self {
-        Self { parts: [&[], head], buffer: Some(buffer) }
+        Self { parts: [&[], head], lent: Some(Block::Host(buffer)) }
     }
 
+    /// From `buffer` or, if there is one, from the `copy` that
+    /// [`copy_unless_readable`](super::wire::Wire::copy_unless_readable) made of it.
+    pub fn of_device(
+        buffer: &mut Option<DeviceBuffer>,
+        copy: Option<&'a [u8]>,
+        head: &'a [u8],
+    ) -> Self {
+        let lent = buffer.take_if(|_| copy.is_none()).map(Block::Device);
+        Self { parts: [copy.unwrap_or_default(), head], lent }
+    }
+
+    /// Those that the CPU can read. Device memory is never eager, so nothing copies it from here.
     #[inline]
     pub fn parts(&self) -> Parts<'_> {
-        [self.buffer.as_deref().unwrap_or(self.parts[0]), self.parts[1]]
+        [self.buffer().map_or(self.parts[0], |buffer| buffer), self.parts[1]]
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        total_len(self.parts())
+        let on_device = if let Some(Block::Device(buffer)) = &self.lent { buffer.len() } else { 0 };
+        on_device + total_len(self.parts())
     }
 
     /// The second part, if there is a first for it to be the head of.
     pub fn head(&self) -> Option<&'a [u8]> {
-        (!self.parts()[0].is_empty()).then_some(self.parts[1])
+        (self.len() > self.parts[1].len()).then_some(self.parts[1])
     }
 
     /// Lends it to `send` with `head` in place of its second part.
     pub fn with_head<T>(&mut self, head: &[u8], send: impl FnOnce(&mut Outbound<'_>) -> T) -> T {
-        let mut changed = Outbound { parts: [self.parts[0], head], buffer: self.buffer.take() };
+        let mut changed = Outbound { parts: [self.parts[0], head], lent: self.lent.take() };
         let sent = send(&mut changed);
-        self.buffer = changed.buffer;
+        self.lent = changed.lent;
         sent
     }
 
+    #[inline]
     pub fn buffer(&self) -> Option<&Buffer> {
-        self.buffer.as_ref()
+        if let Some(Block::Host(buffer)) = &self.lent { Some(buffer) } else { None }
     }
 
     pub fn take_buffer(&mut self) -> Option<Buffer> {
-        self.buffer.take()
+        self.lent.take_if(|it| matches!(it, Block::Host(_)))?.into_host()
+    }
+
+    pub fn take_device_buffer(&mut self) -> Option<DeviceBuffer> {
+        self.lent.take_if(|it| matches!(it, Block::Device(_)))?.into_device()
     }
 }
 

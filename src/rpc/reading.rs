@@ -8,7 +8,8 @@ use super::call::{Hold, hold_source};
 use super::payload::head_len;
 use super::wire::NO_SLOT;
 use super::{BytePayload, Call, RpcError};
-use crate::{Buffer, Instant};
+use crate::queue::Block;
+use crate::{Buffer, DeviceBuffer, Instant};
 
 impl<'w, R: BytePayload + ?Sized> Call<'w, R> {
     /// Has the reply's bytes READ straight into `buffer`, which is cut to their length.
@@ -18,6 +19,11 @@ impl<'w, R: BytePayload + ?Sized> Call<'w, R> {
     /// [domain](super::Client::domain), or if their transfer has begun already.
     pub fn read_into(self, buffer: Buffer) -> Reading<'w, R> {
         self.head_first().read_into(buffer)
+    }
+
+    /// As [`read_into`](Self::read_into), for device memory.
+    pub fn read_into_device(self, buffer: DeviceBuffer) -> DeviceReading<'w, R> {
+        self.head_first().read_into_device(buffer)
     }
 
     /// Leaves the reply's bytes at the server until the program has seen their length and the head, and
@@ -70,56 +76,91 @@ impl<'w, R: BytePayload + ?Sized> HeadFirst<'w, R> {
 
     /// As [`Call::read_into`].
     pub fn read_into(self, buffer: Buffer) -> Reading<'w, R> {
+        Reading { hold: self.fill(Block::Host(buffer)), reply: PhantomData }
+    }
+
+    /// As [`Call::read_into_device`].
+    pub fn read_into_device(self, buffer: DeviceBuffer) -> DeviceReading<'w, R> {
+        DeviceReading { hold: self.fill(Block::Device(buffer)), reply: PhantomData }
+    }
+
+    fn fill(self, block: Block) -> Hold<'w> {
         let Self { hold, .. } = self;
-        hold.session.with_quietly(|session| session.read_reply_into(hold.index, buffer));
-        Reading { hold, reply: PhantomData }
+        hold.session.with_quietly(|session| session.read_reply_into(hold.index, block));
+        hold
     }
 }
 
-/// A call whose reply lands in a [`Buffer`]. It is also a [`Future`], and dropping it cancels the call.
-#[must_use = "dropping a call cancels it"]
-pub struct Reading<'w, R: ?Sized> {
-    hold: Hold<'w>,
-    reply: PhantomData<fn(&R)>,
-}
-
-impl<R: BytePayload + ?Sized> Reading<'_, R> {
-    /// Polls the connection, and gives the outcome if there is one. Asking again after that gives
-    /// [`RpcError::Ended`].
-    pub fn try_take(&mut self) -> Option<Result<R::Filled, RpcError>> {
-        let (Hold { session, index }, older) = (&self.hold, self.hold.older::<R>());
+impl Hold<'_> {
+    /// Polls the connection, and ends the call if it has an outcome.
+    fn take_filled<R: BytePayload + ?Sized, T>(
+        &mut self,
+        join: impl FnOnce(R::Head, Block) -> Option<T>,
+    ) -> Option<Result<T, RpcError>> {
+        let (older, Hold { session, index }) = (self.older::<R>(), self);
         session.tick();
         if !session.poll_call(*index) {
             return None;
         }
         let outcome = session.with_quietly(|session| {
-            let join = |head: &[u8], buffer| Some(R::join(R::head(head, older)?, buffer));
+            let join = |head: &[u8], block| join(R::head(head, older)?, block);
             session.caller.take_filled(&mut session.wire, *index, head_len::<R>(older), join)
         })?;
-        self.hold.index = NO_SLOT;
+        *index = NO_SLOT;
         Some(outcome)
-    }
-
-    /// Waits until the call ends, which is by its deadline.
-    pub fn wait(mut self) -> Result<R::Filled, RpcError> {
-        let outcome = self.hold.session.clone().wait(Instant::MAX, || self.try_take());
-        outcome.unwrap_or(Err(RpcError::TimedOut))
-    }
-
-    /// Has [`Client::next_finished`](super::Client::next_finished) give `token` when the call ends.
-    pub fn set_token(&mut self, token: u64) {
-        self.hold.set_token(token);
     }
 }
 
-impl<R: BytePayload + ?Sized> Future for Reading<'_, R> {
-    type Output = Result<R::Filled, RpcError>;
+/// The two differ only in what they give.
+macro_rules! reading {
+    ($(#[$doc:meta])* $name:ident -> $filled:ty = $join:expr) => {
+        $(#[$doc])*
+        #[must_use = "dropping a call cancels it"]
+        pub struct $name<'w, R: ?Sized> {
+            hold: Hold<'w>,
+            reply: PhantomData<fn(&R)>,
+        }
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let outcome = self.try_take();
-        self.hold.or_wake(outcome, context)
-    }
+        impl<R: BytePayload + ?Sized> $name<'_, R> {
+            /// Polls the connection, and gives the outcome if there is one. Asking again after that gives
+            /// [`RpcError::Ended`].
+            pub fn try_take(&mut self) -> Option<Result<$filled, RpcError>> {
+                self.hold.take_filled::<R, _>($join)
+            }
+
+            /// Waits until the call ends, which is by its deadline.
+            pub fn wait(mut self) -> Result<$filled, RpcError> {
+                let outcome = self.hold.session.clone().wait(Instant::MAX, || self.try_take());
+                outcome.unwrap_or(Err(RpcError::TimedOut))
+            }
+
+            /// Has [`Client::next_finished`](super::Client::next_finished) give `token` when the call ends.
+            pub fn set_token(&mut self, token: u64) {
+                self.hold.set_token(token);
+            }
+        }
+
+        impl<R: BytePayload + ?Sized> Future for $name<'_, R> {
+            type Output = Result<$filled, RpcError>;
+
+            fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+                let outcome = self.try_take();
+                self.hold.or_wake(outcome, context)
+            }
+        }
+
+        hold_source!($name);
+    };
+}
+
+reading! {
+    /// A call whose reply lands in a [`Buffer`]. It is also a [`Future`], and dropping it cancels the call.
+    Reading -> R::Filled = |head, block| Some(R::join(head, block.into_host()?))
+}
+
+reading! {
+    /// A [`Reading`] whose reply lands in a [`DeviceBuffer`].
+    DeviceReading -> (R::Head, DeviceBuffer) = |head, block| Some((head, block.into_device()?))
 }
 
 hold_source!(HeadFirst);
-hold_source!(Reading);

@@ -11,6 +11,8 @@ use super::method::Stage;
 use super::payload::head_len;
 use super::responder::OpenCall;
 use super::{BytePayload, Method, Payload, Responder, StreamMethod, StreamResponder, Unread};
+use crate::DeviceBuffer;
+use crate::queue::Block;
 
 /// A call to one of the methods that a [`Server`](super::Server) serves.
 ///
@@ -92,9 +94,32 @@ impl<'a, 'w> Request<'a, 'w> {
         &mut self,
         method: Method<Q, R>,
     ) -> Option<(Q::Filled, Responder<'w, R>)> {
+        let (head, block, responder) = self.open_filled(method, false)?;
+        Some((Q::join(head, block.into_host()?), responder))
+    }
+
+    /// The same for a buffer that was given to [`Unread::read_into_device`].
+    #[allow(clippy::type_complexity, reason = "it is the shape of `accept_filled`'s")]
+    pub fn accept_filled_device<Q: BytePayload + ?Sized, R: Payload + ?Sized>(
+        &mut self,
+        method: Method<Q, R>,
+    ) -> Option<((Q::Head, DeviceBuffer), Responder<'w, R>)> {
+        let (head, block, responder) = self.open_filled(method, true)?;
+        Some(((head, block.into_device()?), responder))
+    }
+
+    fn open_filled<Q: BytePayload + ?Sized, R: Payload + ?Sized>(
+        &mut self,
+        method: Method<Q, R>,
+        on_device: bool,
+    ) -> Option<(Q::Head, Block, Responder<'w, R>)> {
+        let (call, _) = self.unaccepted.0.as_ref()?;
+        if call.peer.session.borrow().callee.is_on_device(call.index) != on_device {
+            return None;
+        }
         let (head, _, call) = self.open_head::<Q>(Stage::Filled.of(method.label()))?;
-        let buffer = call.peer.session.borrow().callee.take_buffer(call.index)?;
-        Some((Q::join(head, buffer), Responder::new(call)))
+        let block = call.peer.session.borrow().callee.take_buffer(call.index)?;
+        Some((head, block, Responder::new(call)))
     }
 
     fn open_head<Q: BytePayload + ?Sized>(

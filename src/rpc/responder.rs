@@ -11,6 +11,7 @@ use super::shared::Shared;
 use super::versions::{Older, Part};
 use super::wire::NO_SLOT;
 use super::{BytePayload, Client, Level, Payload, Receipt, RpcError};
+use crate::DeviceBuffer;
 use crate::{Deadline, Instant};
 
 /// One of the peer's calls that has yet to be answered. Dropping it fails the call.
@@ -189,6 +190,19 @@ impl<R: BytePayload + ?Sized> Responder<'_, R> {
         let (index, (head, buffer)) = (self.call.take_slot(), R::split(reply));
         self.call.peer.session.answer(|session| {
             session.callee.reply(&mut session.wire, index, 0, Outbound::lent(buffer, head))
+        })
+    }
+
+    /// As [`reply_from`](Self::reply_from), for device memory. [`Client::call_from_device`] says when its
+    /// bytes are copied.
+    pub fn reply_from_device(
+        mut self,
+        (head, buffer): (&R::Head, DeviceBuffer),
+    ) -> Result<(), RpcError> {
+        let (index, head) = (self.call.take_slot(), R::head_bytes(head));
+        let session = &self.call.peer.session;
+        session.answer(|session| {
+            session.callee.reply_from_device(&mut session.wire, index, head, buffer)
         })
     }
 }

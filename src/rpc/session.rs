@@ -21,9 +21,10 @@ use super::transfer::{Pulls, READ_ID, REPLY_RECALL_ID, REQUEST_RECALL_ID, Slab, 
 use super::versions::{Part, Versions};
 use super::wire::{HEADER, Wire};
 use super::{AnyMethod, RpcError, RpcOptions, Violation};
+use crate::Instant;
 use crate::connect::Disconnected;
 use crate::mailbox::{Channel, ShortRecord};
-use crate::{Buffer, Instant};
+use crate::queue::Block;
 
 /// The most messages that one poll takes, so that a flood cannot hold the thread.
 pub(super) const POLL_BUDGET: usize = 32;
@@ -140,11 +141,11 @@ impl Session {
         })
     }
 
-    pub fn read_reply_into(&mut self, index: usize, buffer: Buffer) {
+    pub fn read_reply_into(&mut self, index: usize, buffer: Block) {
         self.caller.read_into((&mut self.wire, &mut self.pulls), index, buffer);
     }
 
-    pub fn read_request_into(&mut self, index: usize, len: usize, buffer: Buffer) {
+    pub fn read_request_into(&mut self, index: usize, len: usize, buffer: Block) {
         self.callee.read_into((&mut self.wire, &mut self.pulls), index, len, buffer);
     }
 

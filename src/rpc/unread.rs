@@ -3,7 +3,8 @@
 use core::fmt;
 
 use super::{Payload, Responder, RpcError};
-use crate::{Buffer, Rejected};
+use crate::queue::Block;
+use crate::{Buffer, DeviceBuffer, Rejected};
 
 /// The bytes of a request that was served [head first](super::Server::serve_head_first).
 ///
@@ -37,15 +38,35 @@ impl<'w, R: Payload + ?Sized> Unread<'w, R> {
     ///
     /// [`RpcError::TooLong`], with both handed back, if the buffer is too short.
     pub fn read_into(self, buffer: Buffer) -> Result<(), Rejected<(Self, Buffer), RpcError>> {
-        let (len, max) = (self.len, buffer.capacity());
-        if len > max {
-            let error = RpcError::TooLong { len: len as u64, max: max as u64 };
-            return Err(Rejected { error, payload: (self, buffer) });
+        match self.check_fit(buffer.capacity()) {
+            Ok(()) => self.fill(Block::Host(buffer)),
+            Err(error) => return Err(Rejected { error, payload: (self, buffer) }),
         }
+        Ok(())
+    }
+
+    /// As [`read_into`](Self::read_into), for device memory and
+    /// [`Request::accept_filled_device`](super::Request::accept_filled_device).
+    pub fn read_into_device(
+        self,
+        buffer: DeviceBuffer,
+    ) -> Result<(), Rejected<(Self, DeviceBuffer), RpcError>> {
+        match self.check_fit(buffer.capacity()) {
+            Ok(()) => self.fill(Block::Device(buffer)),
+            Err(error) => return Err(Rejected { error, payload: (self, buffer) }),
+        }
+        Ok(())
+    }
+
+    fn check_fit(&self, capacity: usize) -> Result<(), RpcError> {
+        let (len, max) = (self.len as u64, capacity as u64);
+        if len > max { Err(RpcError::TooLong { len, max }) } else { Ok(()) }
+    }
+
+    fn fill(self, block: Block) {
         let mut call = self.responder.into_call();
         let index = call.take_slot();
-        call.peer.session.answer(|session| session.read_request_into(index, len, buffer));
-        Ok(())
+        call.peer.session.answer(|session| session.read_request_into(index, self.len, block));
     }
 
     /// Gives the means to answer without the bytes, which are then never transferred.

@@ -11,9 +11,10 @@ use super::discard::Discards;
 use super::options::{DEFAULT_QUARANTINE, MIN_EAGER};
 use super::payload::Parts;
 use super::stats::RpcCounters;
-use super::transfer::Staging;
+use super::transfer::{Copier, Staging};
 use super::versions::Versions;
 use super::{RpcError, RpcOptions, Stale};
+use crate::DeviceBuffer;
 use crate::connect::Capabilities;
 use crate::mailbox::{Channel, ShortRecord};
 
@@ -57,6 +58,7 @@ pub(super) struct Wire {
     /// Whether the peer knows of pieces, and of heads that travel with their offers.
     pub has_pieces: bool,
     pub staging: Staging,
+    pub copier: Copier,
     pub versions: Versions,
     pub failure: Option<RpcError>,
     pub discards: Discards,
@@ -70,6 +72,7 @@ impl Wire {
         let quarantine = options.quarantine.unwrap_or(DEFAULT_QUARANTINE);
         Self {
             staging: Staging::new(&channel.link, quarantine),
+            copier: Copier::new(channel.link.worker()),
             has_pieces,
             has_returned_buffer: false,
             epoch: channel.link.epoch(),
@@ -131,6 +134,24 @@ impl Wire {
         }
         let room = self.channel.link.queues().send.check_room_behind_bind();
         room.map_err(|error| RpcError::from_mailbox(self.channel.refused(error)))
+    }
+
+    /// Whether an offer can carry a head of `len` bytes, so that the rest is a payload's bytes alone.
+    pub fn takes_head(&self, len: usize) -> bool {
+        len == 0 || (self.has_pieces && self.is_eager(size_of::<Offer>() + len))
+    }
+
+    /// A copy of the bytes in `buffer`, unless the peer can READ them where they are.
+    pub fn copy_unless_readable(
+        &mut self,
+        buffer: &DeviceBuffer,
+        head_len: usize,
+    ) -> Result<Option<Vec<u8>>, RpcError> {
+        let is_open = buffer.readable_in(self.channel.link.domain()).is_some();
+        if is_open && !self.is_eager(buffer.len()) && self.takes_head(head_len) {
+            return Ok(None);
+        }
+        self.copier.read(buffer).map(Some)
     }
 
     /// Has a future woken once nothing is borrowed.

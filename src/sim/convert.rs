@@ -1,7 +1,7 @@
 //! Translation between the library's terms and the simulator's, which shares no type with it.
 
 use super::CardOptions;
-use crate::provider::{AsyncEvent, Route};
+use crate::provider::{AsyncEvent, Path, Route};
 use crate::{
     Access, DeviceInfo, Error, Gid, GidEntry, GidType, LinkLayer, Mtu, Placement, PortInfo,
     PortState,
@@ -119,6 +119,7 @@ pub(super) fn device_info(config: &sim::CardConfig) -> DeviceInfo {
         max_responder_depth: config.read_depth,
         atomics: true,
         windows: config.windows,
+        timestamps: true,
     }
 }
 
@@ -131,17 +132,20 @@ pub(super) fn access(access: Access, relaxed_ordering: bool) -> sim::Access {
     rights
 }
 
-pub(super) fn attributes(route: &Route) -> sim::QpAttributes {
-    let global = route.global.map(|global| sim::GlobalRoute {
+pub(super) fn path(path: &Path) -> sim::Path {
+    let global = path.global.map(|global| sim::GlobalRoute {
         gid: global.peer_gid.0,
         source_index: global.gid_index,
         hop_limit: global.hop_limit,
         traffic_class: global.traffic_class,
         flow_label: global.flow_label,
     });
-    let (port, lid, service_level) = (route.port, route.peer_lid, route.service_level);
+    sim::Path { port: path.port, lid: path.peer_lid, service_level: path.service_level, global }
+}
+
+pub(super) fn attributes(route: &Route) -> sim::QpAttributes {
     sim::QpAttributes {
-        path: sim::Path { port, lid, service_level, global },
+        path: path(&route.path),
         mtu: route.mtu.bytes() as u32,
         pkey_index: route.pkey_index,
         peer_qpn: route.peer_qpn,

@@ -29,6 +29,8 @@
 
 mod card;
 mod convert;
+mod datagram;
+mod dma_buf;
 mod events;
 mod host;
 mod options;

@@ -69,6 +69,7 @@ pub struct CardOptions {
     pub(super) memlock: Option<u64>,
     pub(super) reuse_keys: bool,
     pub(super) windows: bool,
+    pub(super) timestamps: bool,
 }
 
 impl Default for CardOptions {
@@ -93,6 +94,7 @@ impl CardOptions {
             memlock: None,
             reuse_keys: true,
             windows: true,
+            timestamps: true,
         }
     }
 
@@ -168,6 +170,12 @@ impl CardOptions {
     /// Whether it has [memory windows](crate::Window), which is the default.
     pub fn windows(mut self, available: bool) -> Self {
         self.windows = available;
+        self
+    }
+
+    /// Whether it stamps completions with its [clock](crate::DeviceClock), which is the default.
+    pub fn timestamps(mut self, available: bool) -> Self {
+        self.timestamps = available;
         self
     }
 }

@@ -2,25 +2,34 @@
 //! describes them to the engine.
 #![allow(unsafe_code)]
 
+use super::dma_buf::Mapping;
 use super::events::Events;
 use super::replay::Replay;
 use super::rings::{self, Rings, address};
-use super::{Card, CardOptions, convert, lock};
+use super::{Card, CardOptions, convert, datagram, lock};
 use crate::provider::{
-    AsyncEvent, BlueFlamePolicy, CreatedQueuePair, Description, DirectQueuePair, Handle, IovaRange,
-    Kind, Provider, Queue, QueuePairRequest, Registration, Route,
+    AsyncEvent, BlueFlamePolicy, Counter, CreatedQueuePair, DatagramKeys, Description,
+    DirectQueuePair, Handle, IovaRange, Kind, Membership, Path, Provider, Queue, QueuePairRequest,
+    Registration, Route,
 };
-use crate::{Access, Clock, DataPath, Error, GidEntry, Instant, Placement, PortInfo};
+use crate::types::Source;
+use crate::{Access, Clock, DataPath, DeviceInfo, Error, GidEntry, Instant, Placement, PortInfo};
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use bluebell_mlx5::clock::ClockInfo;
+use bluebell_mlx5::wqe::AddressVector;
 use bluebell_mlx5::{CompletionRing, ReceiveRing, SendRing, SharedReceiveRing};
 use bluebell_sim::{
-    self as sim, Context, Errno, HeapPage, LocalSpace, QpAttributes, QpMask, QpState, UarPage,
+    self as sim, ClockPage, Context, Errno, HeapPage, LocalSpace, QpAttributes, QpMask, QpState,
+    UarPage,
 };
 use bluebell_sys as sys;
 use core::ffi::c_int;
+use core::net::IpAddr;
+use core::num::NonZeroU64;
+use core::ops::Range;
 use core::ptr::NonNull;
 use std::sync::Mutex;
 
@@ -46,6 +55,8 @@ pub(super) struct SimulatedDevice {
 struct State {
     /// By the kind and number of their queue.
     rings: BTreeMap<(u8, usize), Rings>,
+    /// The memfds that stand in for dma-bufs, by their keys.
+    dma_bufs: BTreeMap<u32, Mapping>,
     /// Each private register, and whether a thread domain has it.
     private: Vec<(Page, bool)>,
     shared: Vec<Page>,
@@ -97,13 +108,17 @@ impl SimulatedDevice {
         let failed = call("ibv_open_device");
         let context = card.fabric.open_local(card.id, space, events.clone()).map_err(&failed)?;
         context.set_memlock(card.options.memlock);
+        let timestamps = card.options.timestamps;
         Ok(Self {
             arming: Page::new(&context).map_err(failed)?,
             context,
             state: Mutex::default(),
             events,
             description: Description {
-                info: convert::device_info(&card.fabric.card(card.id)),
+                info: DeviceInfo { timestamps, ..convert::device_info(&card.fabric.card(card.id)) },
+                counter: NonZeroU64::new(sim::COUNTER_KHZ)
+                    .filter(|_| timestamps)
+                    .map(|khz| Counter { khz, mask: u64::MAX >> 1 }),
                 path: DataPath::Direct,
                 path_reason: "the device is a software ConnectX".into(),
                 blueflame: BlueFlamePolicy::Always,
@@ -165,6 +180,20 @@ impl SimulatedDevice {
             .modify_qp(number(qp), &QpAttributes { state, ..new }, mask | QpMask::STATE)
             .map_err(call("ibv_modify_qp"))
     }
+
+    /// Takes a new queue pair to INIT or, if it is for datagrams, to RTS.
+    fn start(&self, qp: Handle, request: &QueuePairRequest) -> Result<(), Error> {
+        let (port, mask) = (request.port, QpMask::PKEY_INDEX | QpMask::PORT);
+        let Some(DatagramKeys { qkey, pkey_index }) = request.datagrams else {
+            let access = convert::access(Access::all(), false);
+            let new = QpAttributes { port, access, ..QpAttributes::default() };
+            return self.modify(qp, QpState::Init, new, mask | QpMask::ACCESS);
+        };
+        let new = QpAttributes { port, qkey, pkey_index, ..QpAttributes::default() };
+        self.modify(qp, QpState::Init, new, mask | QpMask::QKEY)?;
+        self.modify(qp, QpState::Rtr, new, QpMask::empty())?;
+        self.modify(qp, QpState::Rts, new, QpMask::SEND_PSN)
+    }
 }
 
 impl Provider for SimulatedDevice {
@@ -216,6 +245,24 @@ impl Provider for SimulatedDevice {
         Ok(Registration { handle: handle(Kind::Memory, key), local_key: key, remote_key: key })
     }
 
+    fn register_dma_buf(
+        &self,
+        domain: Handle,
+        (descriptor, bytes): (c_int, Range<u64>),
+        iova: u64,
+        access: Access,
+    ) -> Result<Registration, Error> {
+        const CALL: &str = "ibv_reg_dmabuf_mr";
+        let (mapping, len) =
+            (Mapping::new(descriptor, &bytes).map_err(call(CALL))?, bytes.end - bytes.start);
+        let access = convert::access(access, false) - sim::Access::WINDOW_BIND;
+        let init =
+            sim::MrInit { pd: number(domain), address: mapping.address(), len, iova, access };
+        let key = self.context.register_unpinned(&init).map_err(call(CALL))?;
+        lock(&self.state).dma_bufs.insert(key, mapping);
+        Ok(Registration { handle: handle(Kind::Memory, key), local_key: key, remote_key: key })
+    }
+
     fn create_window(&self, domain: Handle) -> Result<(Handle, u32), Error> {
         let key = self.context.create_window(number(domain)).map_err(call("ibv_alloc_mw"))?;
         Ok((handle(Kind::Window, key), key))
@@ -234,6 +281,7 @@ impl Provider for SimulatedDevice {
         &self,
         entries: usize,
         channel: Handle,
+        _timestamps: bool,
     ) -> Result<(Handle, Queue<CompletionRing, sys::ibv_cq>), Error> {
         const CALL: &str = "ibv_create_cq";
         let entries = ring_size(CALL, entries.saturating_add(1), sim::limits::CQ_ENTRIES)?;
@@ -311,7 +359,7 @@ impl Provider for SimulatedDevice {
             stride: stride as u32,
         };
         let init = sim::QpInit {
-            transport: sim::Transport::Rc,
+            transport: request.datagrams.map_or(sim::Transport::Rc, |_| sim::Transport::Ud),
             pd: number(request.domain),
             send_cq: number(request.send_cq),
             receive_cq: number(request.receive_cq),
@@ -340,10 +388,7 @@ impl Provider for SimulatedDevice {
         let handle = handle(Kind::QueuePair, qpn);
         self.keep(handle, rings);
 
-        let access = convert::access(Access::all(), false);
-        let new = QpAttributes { port: request.port, access, ..QpAttributes::default() };
-        let mask = QpMask::PKEY_INDEX | QpMask::PORT | QpMask::ACCESS;
-        if let Err(error) = self.modify(handle, QpState::Init, new, mask) {
+        if let Err(error) = self.start(handle, request) {
             self.destroy(handle)?;
             return Err(error);
         }
@@ -357,6 +402,53 @@ impl Provider for SimulatedDevice {
         self.modify(queue_pair, QpState::Rtr, new, peer | M::RESPONDER_DEPTH | M::MIN_RNR_TIMER)?;
         let retries = M::TIMEOUT | M::RETRY_COUNT | M::RNR_RETRY;
         self.modify(queue_pair, QpState::Rts, new, retries | M::SEND_PSN | M::INITIATOR_DEPTH)
+    }
+
+    fn create_address_handle(
+        &self,
+        _domain: Handle,
+        path: &Path,
+    ) -> Result<(Handle, Queue<AddressVector, sys::ibv_ah>), Error> {
+        let resolve =
+            || Ok((self.own_port(path.port)?, self.context.resolve(&convert::path(path))?));
+        let (port, mac) = resolve().map_err(call("ibv_create_ah"))?;
+        let vector = datagram::address_vector(path, port.link_layer, mac);
+        Ok((handle(Kind::AddressHandle, 0), Queue::Direct(vector)))
+    }
+
+    fn join(
+        &self,
+        from: &Source,
+        group: IpAddr,
+        only_sends: bool,
+    ) -> Result<Box<dyn Membership>, Error> {
+        Ok(Box::new(datagram::Join::new(&self.context, from, group, only_sends)))
+    }
+
+    fn set_attached(
+        &self,
+        queue_pair: Handle,
+        group: &Path,
+        is_attached: bool,
+    ) -> Result<(), Error> {
+        let (qp, gid) =
+            (number(queue_pair), group.global.map_or([0; 16], |global| global.peer_gid.0));
+        if is_attached {
+            self.context.attach_multicast(qp, gid).map_err(call("ibv_attach_mcast"))
+        } else {
+            self.context.detach_multicast(qp, gid).map_err(call("ibv_detach_mcast"))
+        }
+    }
+
+    fn read_counter(&self) -> Result<u64, Error> {
+        Ok(self.context.fabric().cycles())
+    }
+
+    fn clock_info(&self) -> Option<ClockInfo> {
+        let ClockPage { nanos, fraction, cycles, .. } = ClockPage::at(self.context.fabric().now());
+        let (multiplier, shift, mask) =
+            (ClockPage::MULTIPLIER as u32, ClockPage::SHIFT, ClockPage::MASK);
+        Some(ClockInfo { nanos, fraction, cycles, multiplier, shift, mask })
     }
 
     fn stop(&self, queue_pair: Handle) -> Result<(), Error> {
@@ -379,6 +471,7 @@ impl Provider for SimulatedDevice {
         match object.kind {
             Kind::ThreadDomain => state.private[object.raw].1 = false,
             Kind::Channel => self.events.destroy_channel(number as c_int),
+            Kind::AddressHandle => {}
             _ if self.is_removed() => {}
             Kind::Domain => context.destroy_pd(number).map_err(call("ibv_dealloc_pd"))?,
             Kind::Memory => context.deregister(number).map_err(call("ibv_dereg_mr"))?,
@@ -396,6 +489,9 @@ impl Provider for SimulatedDevice {
             }
         }
         state.rings.remove(&(object.kind as u8, object.raw));
+        if object.kind == Kind::Memory {
+            state.dma_bufs.remove(&number);
+        }
         Ok(())
     }
 

@@ -76,8 +76,8 @@ pub(super) fn address(memory: NonNull<u8>) -> u64 {
 
 /// The blocks in a send ring (verbs.c, `mlx5_calc_sq_size`).
 pub(super) fn send_blocks(request: &QueuePairRequest) -> usize {
-    const CONTROL_AND_ADDRESS: usize = 32;
+    let header = if request.datagrams.is_some() { 64 } else { 32 };
     const ATOMIC: usize = 32;
     let payload = (16 * request.max_segments).max(4 + request.max_inline).max(ATOMIC);
-    (request.send_depth * (CONTROL_AND_ADDRESS + payload).div_ceil(64)).next_power_of_two()
+    (request.send_depth * (header + payload).div_ceil(64)).next_power_of_two()
 }

@@ -1,8 +1,12 @@
 //! Transports: the ways in which the queues below are put together and offered to programs.
 
 pub mod bulk;
+mod loopback;
 mod raw;
 pub(crate) mod rc;
+pub mod ud;
+
+pub(crate) use loopback::Loopback;
 
 use crate::{Clock, Device, Error, Worker};
 use alloc::boxed::Box;

@@ -59,6 +59,8 @@ pub struct DeviceInfo {
     pub atomics: bool,
     /// Whether it has type 2 [memory windows](crate::Window).
     pub windows: bool,
+    /// Whether it stamps completions with its own [clock](crate::DeviceClock).
+    pub timestamps: bool,
 }
 
 impl DeviceInfo {

@@ -4,6 +4,7 @@ use crate::{DataPath, Failure};
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
+use core::net::IpAddr;
 
 /// Why a device, or something on it, could not be set up.
 ///
@@ -88,6 +89,73 @@ pub enum Error {
     NoHugePages {
         /// The size asked for.
         bytes: usize,
+    },
+    /// librdmacm is not installed, or the kernel's connection manager is not there.
+    #[error("librdmacm cannot be used: {detail}; {remedy}")]
+    #[non_exhaustive]
+    NoConnectionManager {
+        /// What is missing.
+        detail: String,
+        /// What to do about it.
+        remedy: &'static str,
+    },
+    /// The connection manager found no way to an address.
+    #[error(
+        "no RDMA route to {address} ({}); check it with `ip route get`, that this route's interface \
+         belongs to an RDMA device, and that the peer is up",
+        Unresolved(*errno)
+    )]
+    #[non_exhaustive]
+    NoRoute {
+        /// The address.
+        address: IpAddr,
+        /// The kernel's `errno`.
+        errno: i32,
+    },
+    /// An address belongs to another device, or another port, than the one in use.
+    #[error(
+        "{address} is reached through {resolved}, and not through {device}; open the device with \
+         `connect::cm::device_for`"
+    )]
+    #[non_exhaustive]
+    OtherDevice {
+        /// The address.
+        address: IpAddr,
+        /// The device that the connection manager chose for it.
+        resolved: String,
+        /// The device in use.
+        device: String,
+    },
+    /// The device has no clock with which to stamp completions.
+    #[error(
+        "{device} has no hardware timestamps; leave out `timestamps`, and read `Worker::now` instead"
+    )]
+    #[non_exhaustive]
+    NoTimestamps {
+        /// The device's name.
+        device: String,
+    },
+    /// The device, its driver or rdma-core cannot register a dma-buf.
+    #[error(
+        "{device} cannot register a dma-buf; that needs rdma-core 34, Linux 5.12 with on-demand paging, and \
+         a card such as a ConnectX"
+    )]
+    #[non_exhaustive]
+    NoDeviceMemory {
+        /// The device's name.
+        device: String,
+    },
+    /// The part of a dma-buf that was to be registered does not start a page.
+    #[error(
+        "offset {offset} of the dma-buf is not a multiple of the page size, {page}; register from the \
+         page's start, and slice the span"
+    )]
+    #[non_exhaustive]
+    MisalignedDeviceMemory {
+        /// The offset asked for.
+        offset: u64,
+        /// The host's page size.
+        page: usize,
     },
     /// A call into rdma-core or the kernel failed.
     #[error("{call} failed: {}", Errno::of(call, *errno))]
@@ -179,6 +247,20 @@ impl fmt::Display for PassedOver<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.iter().try_for_each(|setting| write!(f, " with {setting}"))?;
         self.1.iter().try_for_each(|(device, reason)| write!(f, "\n  {device}: {reason}"))
+    }
+}
+
+/// Why the connection manager could not resolve an address.
+struct Unresolved(i32);
+
+impl fmt::Display for Unresolved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            libc::ENODEV | libc::EADDRNOTAVAIL => f.write_str("no RDMA device leads there"),
+            libc::ENETUNREACH => f.write_str("the network is unreachable"),
+            libc::ETIMEDOUT | libc::EHOSTUNREACH => f.write_str("nobody answers for it"),
+            errno => write!(f, "errno {errno}"),
+        }
     }
 }
 
@@ -276,8 +358,8 @@ pub enum PostError {
     /// Memory that was registered in another domain than the queue's.
     #[error("the memory belongs to another domain")]
     WrongDomain,
-    /// A window that another queue pair made.
-    #[error("the window belongs to another queue pair")]
+    /// A window, or a datagram's destination, that another queue pair made.
+    #[error("the window or the destination belongs to another queue pair")]
     WrongQueuePair,
     /// A bind of a window that is bound, or whose invalidation has not completed.
     #[error("the window is not free; invalidate it, and wait for that to complete")]
@@ -291,6 +373,9 @@ pub enum PostError {
     /// The verbs provider refused work that the library had found valid.
     #[error("the provider refused the work: {}", Errno::Verbs(*.0))]
     Provider(i32),
+    /// A datagram that does not fit in one packet.
+    #[error("the datagram is longer than the port's MTU; split it, or send it over a connection")]
+    DatagramTooLong,
 }
 
 /// A refusal, with what the caller had given up handed back.

@@ -21,4 +21,4 @@ pub use failure::{Cause, Failure};
 pub(crate) use interface::Interface;
 pub(crate) use route::{DEFAULT_PKEY, FULL_MEMBER, partition_of};
 pub use route::{RouteError, Source};
-pub use time::{Clock, Instant};
+pub use time::{Clock, Instant, Timestamp};

@@ -1,5 +1,7 @@
-//! Time, which a `no_std` caller supplies.
+//! Time: the host's, which a `no_std` caller supplies, and the device's.
 
+use core::fmt;
+use core::num::NonZeroU64;
 use core::ops::{Add, AddAssign, Sub};
 use core::time::Duration;
 
@@ -62,5 +64,31 @@ impl<F: Fn() -> Instant + Send + 'static> Clock for F {
     #[inline]
     fn now(&self) -> Instant {
         self()
+    }
+}
+
+/// A reading of a device's own counter. Its [`DeviceClock`](crate::DeviceClock) turns that into time.
+///
+/// Timestamps have no order, since the counter can wrap.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Timestamp(NonZeroU64);
+
+impl Timestamp {
+    /// The reading of so many cycles.
+    #[inline]
+    pub const fn from_cycles(cycles: u64) -> Self {
+        Self(NonZeroU64::MIN.saturating_add(cycles))
+    }
+
+    /// The counter, as the device gave it.
+    #[inline]
+    pub const fn cycles(self) -> u64 {
+        self.0.get() - 1
+    }
+}
+
+impl fmt::Debug for Timestamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Timestamp").field(&self.cycles()).finish()
     }
 }

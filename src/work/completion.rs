@@ -1,6 +1,6 @@
 //! What polling a queue pair gives back.
 
-use crate::{Buffer, Buffers, Failure};
+use crate::{Buffer, Buffers, Failure, Timestamp};
 
 /// A posted operation's place in its send queue. Later operations have greater tickets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,6 +18,7 @@ pub struct Completion {
     pub(crate) id: Option<u64>,
     pub(crate) failure: Option<Failure>,
     pub(crate) buffers: Buffers,
+    pub(crate) timestamp: Option<Timestamp>,
 }
 
 impl Completion {
@@ -40,6 +41,13 @@ impl Completion {
     #[inline(always)]
     pub fn result(&self) -> Result<(), Failure> {
         self.failure.map_or(Ok(()), Err)
+    }
+
+    /// When the device completed the last operation, if that succeeded and the queue has
+    /// [timestamps](crate::QueueOptions::timestamps).
+    #[inline(always)]
+    pub fn timestamp(&self) -> Option<Timestamp> {
+        self.timestamp
     }
 
     /// The operations' buffers, whether they succeeded or not.
@@ -75,6 +83,7 @@ pub struct Received {
     pub(crate) is_write: bool,
     pub(crate) outcome: Outcome,
     pub(crate) buffer: Option<Buffer>,
+    pub(crate) timestamp: Option<Timestamp>,
 }
 
 impl Received {
@@ -116,6 +125,13 @@ impl Received {
     #[inline(always)]
     pub fn is_write(&self) -> bool {
         self.is_write
+    }
+
+    /// When the message reached the device, if the queue has
+    /// [timestamps](crate::QueueOptions::timestamps).
+    #[inline(always)]
+    pub fn timestamp(&self) -> Option<Timestamp> {
+        self.timestamp.filter(|_| self.result().is_ok())
     }
 
     /// The receive's buffer, if it had one, cut to the bytes that were put in it.

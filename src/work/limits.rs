@@ -1,10 +1,10 @@
 //! What a queue pair was granted, and the checks that hold work to it.
 
-use super::op::{Head, Kind};
-use super::{Data, unlikely};
+use super::op::{Head, Kind, Work};
+use super::{Data, Source, unlikely};
 use crate::memory::DomainId;
 use crate::{Mtu, PostError};
-use bluebell_mlx5::wqe::{self, Opcode};
+use bluebell_mlx5::wqe::{self, AddressVector, Opcode};
 
 /// The most inline data in an mlx5 WRITE, and so on any device.
 pub(crate) const MAX_INLINE: usize =
@@ -14,9 +14,17 @@ pub(crate) const MAX_SEGMENTS: usize = wqe::MAX_UNITS - Opcode::WRITE.header_uni
 
 /// The blocks of the largest WQE within these limits. An atomic always takes one.
 pub(crate) fn largest_blocks(max_inline: usize, max_segments: usize) -> usize {
-    let data_units =
-        wqe::inline_units(max_inline.min(MAX_INLINE)).max(max_segments.min(MAX_SEGMENTS));
-    wqe::blocks(Opcode::WRITE.header_units() + data_units)
+    wqe::blocks(Opcode::WRITE.header_units() + data_units(max_inline, max_segments))
+}
+
+pub(crate) fn largest_datagram_blocks(max_inline: usize, max_segments: usize) -> usize {
+    wqe::blocks(
+        Opcode::SEND.header_units() + AddressVector::UNITS + data_units(max_inline, max_segments),
+    )
+}
+
+fn data_units(max_inline: usize, max_segments: usize) -> usize {
+    wqe::inline_units(max_inline.min(MAX_INLINE)).max(max_segments.min(MAX_SEGMENTS))
 }
 
 /// What a queue pair was granted.
@@ -31,7 +39,8 @@ pub struct QueueLimits {
     pub max_inline: usize,
     /// The most spans in a list.
     pub max_segments: usize,
-    /// The most bytes in an operation. [`bulk`](crate::bulk) splits larger transfers.
+    /// The most bytes in an operation, which for a datagram is the MTU. [`bulk`](crate::bulk) splits
+    /// larger transfers.
     pub max_message: usize,
     /// How many READs and atomics the device runs at once; more wait in the queue. Zero until the
     /// queue pair is connected.
@@ -54,10 +63,22 @@ pub(crate) struct Checked {
 #[derive(Clone, Copy)]
 pub(crate) struct Rules {
     pub domain: DomainId,
+    /// The send queue's serial number.
+    pub queue: u64,
     pub limits: QueueLimits,
 }
 
 impl Rules {
+    /// [`check`](Self::check), and for a datagram also its destination.
+    #[inline(always)]
+    pub fn check_work<P: Source, K: Kind>(&self, work: &Work<P, K>) -> Result<Checked, PostError> {
+        if work.payload.destination().is_some_and(|to| to.queue != self.queue) {
+            unlikely();
+            return Err(PostError::WrongQueuePair);
+        }
+        self.check::<K>(&work.head, work.payload.data().0)
+    }
+
     #[inline(always)]
     pub fn check<K: Kind>(&self, head: &Head, data: Data<'_>) -> Result<Checked, PostError> {
         let limits = &self.limits;
@@ -70,7 +91,17 @@ impl Rules {
         if data.is_inline() {
             if len > limits.max_inline {
                 unlikely();
-                return Err(PostError::InlineTooLong);
+                let is_over_mtu = K::IS_DATAGRAM && len > limits.max_message;
+                return Err(if is_over_mtu {
+                    PostError::DatagramTooLong
+                } else {
+                    PostError::InlineTooLong
+                });
+            }
+        } else if K::IS_DATAGRAM {
+            if len > limits.max_message {
+                unlikely();
+                return Err(PostError::DatagramTooLong);
             }
         } else if len > ALWAYS_FITS && len > limits.max_message {
             unlikely();
@@ -84,6 +115,6 @@ impl Rules {
                 return Err(PostError::MisalignedAtomic);
             }
         }
-        Ok(Checked { len, units: K::OPCODE.header_units() + data.units() })
+        Ok(Checked { len, units: K::HEADER_UNITS + data.units() })
     }
 }

@@ -3,6 +3,7 @@
 
 mod completion;
 mod counters;
+mod destination;
 mod limits;
 pub mod op;
 mod payload;
@@ -11,8 +12,12 @@ pub(crate) use completion::{Arrival, Outcome};
 pub use completion::{Completion, Received, Ticket};
 pub use counters::QueueStats;
 pub(crate) use counters::{Counters, DoorbellKind};
+pub use destination::Destination;
+pub(crate) use destination::{AddressHandle, Addressed};
 pub use limits::QueueLimits;
-pub(crate) use limits::{Checked, MAX_INLINE, MAX_SEGMENTS, Rules, largest_blocks};
+pub(crate) use limits::{
+    Checked, MAX_INLINE, MAX_SEGMENTS, Rules, largest_blocks, largest_datagram_blocks,
+};
 pub(crate) use payload::{Data, segment};
 pub use payload::{Inline, Source, Target};
 

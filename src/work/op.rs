@@ -11,9 +11,9 @@
 //! # Ok(()) }
 //! ```
 
-use super::{Source, Target};
+use super::{Addressed, Destination, Source, Target};
 use crate::RemoteSpan;
-use bluebell_mlx5::wqe::{Flags, Header, Opcode, RemoteSegment};
+use bluebell_mlx5::wqe::{AddressVector, Flags, Header, Opcode, RemoteSegment};
 use bluebell_mlx5::{Be32, Be64};
 use core::marker::PhantomData;
 
@@ -139,6 +139,40 @@ impl<P, K: Kind> Work<P, K> {
     }
 }
 
+impl<P: Source, K: Kind> Work<P, K> {
+    /// Whether it has a CQE when it succeeds, whatever comes before it. A datagram queue has no flush,
+    /// so nothing else could be counted on to bring its buffers back.
+    #[inline(always)]
+    pub(crate) fn wants_signal(&self) -> bool {
+        self.head.id.is_some() || (K::IS_DATAGRAM && P::IS_BUFFER)
+    }
+
+    /// Whether it is unsignaled, unfenced and without an immediate, so that a run of it can be counted
+    /// at once.
+    #[inline(always)]
+    pub(crate) fn is_plain(&self) -> bool {
+        !self.wants_signal() && self.head.immediate.is_none() && !self.head.fenced
+    }
+}
+
+impl<P> Work<P, kind::Send> {
+    /// The same SEND, as a datagram.
+    #[inline(always)]
+    pub(crate) fn to(self, destination: &Destination) -> Work<Addressed<'_, P>, Datagram> {
+        let payload = Addressed { destination, payload: self.payload };
+        Work { payload, head: self.head, kind: PhantomData }
+    }
+}
+
+/// A SEND on a UD queue pair. It is not among the public kinds, so no connection is ever given one.
+pub(crate) enum Datagram {}
+
+impl Kind for Datagram {}
+impl sealed::Kind for Datagram {
+    const OPCODE: Opcode = Opcode::SEND;
+    const IS_DATAGRAM: bool = true;
+}
+
 impl<P, K: Outbound> Work<P, K> {
     /// Delivers `value` with a receive completion at the peer. A WRITE then uses up a receive too,
     /// and its data is in place by the time that completes.
@@ -157,13 +191,6 @@ impl<P, K: Outbound> Work<P, K> {
 }
 
 impl Head {
-    /// Whether the work is unsignaled, unfenced and without an immediate, so that a run of it can be
-    /// counted at once.
-    #[inline(always)]
-    pub fn is_plain(&self) -> bool {
-        self.id.is_none() && self.immediate.is_none() && !self.fenced
-    }
-
     #[inline(always)]
     pub fn opcode<K: Kind>(&self) -> Opcode {
         match (K::OPCODE, self.immediate) {
@@ -195,10 +222,14 @@ impl Outbound for kind::Write {}
 impl Outbound for kind::Send {}
 
 mod sealed {
-    use super::Opcode;
+    use super::{AddressVector, Opcode};
 
     pub(crate) trait Kind {
         const OPCODE: Opcode;
+        const IS_DATAGRAM: bool = false;
+        /// The units before the data in an mlx5 WQE.
+        const HEADER_UNITS: usize =
+            Self::OPCODE.header_units() + if Self::IS_DATAGRAM { AddressVector::UNITS } else { 0 };
         /// Whether data comes back, which is what a fence waits for.
         const FETCHES: bool = matches!(Self::OPCODE, Opcode::READ) || Self::OPCODE.is_atomic();
     }

@@ -1,6 +1,6 @@
 //! What work can carry.
 
-use super::unlikely;
+use super::{Destination, unlikely};
 use crate::memory::DomainId;
 use crate::{Buffer, PostError, Span};
 use bluebell_mlx5::wqe::{self, DataSegment};
@@ -112,7 +112,7 @@ pub(crate) fn segment(span: &Span) -> DataSegment {
 }
 
 pub(crate) mod sealed {
-    use super::{Buffer, Data};
+    use super::{Buffer, Data, Destination};
 
     /// Opaque, because generic code outside the crate can call a supertrait's methods, and a
     /// buffer's span must not get out.
@@ -120,6 +120,7 @@ pub(crate) mod sealed {
 
     pub trait Payload: Sized {
         const INLINE: bool = false;
+        const IS_BUFFER: bool = false;
 
         fn data(&self) -> Described<'_>;
 
@@ -127,6 +128,12 @@ pub(crate) mod sealed {
         #[inline(always)]
         fn room(&self) -> Described<'_> {
             self.data()
+        }
+
+        /// Where it goes, if it is a datagram's.
+        #[inline(always)]
+        fn destination(&self) -> Option<&Destination> {
+            None
         }
 
         /// What the queue must keep until the work ends.
@@ -205,6 +212,8 @@ impl Source for Buffer {
 }
 impl Target for Buffer {}
 impl Payload for Buffer {
+    const IS_BUFFER: bool = true;
+
     #[inline(always)]
     fn data(&self) -> Described<'_> {
         Described(Data::One(self.span(), self.segment()))

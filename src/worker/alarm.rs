@@ -85,8 +85,15 @@ impl Alarm {
 
     /// Watches a socket until it is closed.
     pub fn watch(&self, socket: c_int) -> Result<(), Error> {
-        let task = &self.bell.task;
-        task.worker().sleep.epoll.add_edges(socket, task.key().into())
+        self.bell.task.watch(socket)
+    }
+
+    /// Raises an event with `token` whenever it rings, and at once if it is ringing.
+    pub fn set_token(&self, token: u64) {
+        self.bell.readiness.set_token(Some(token));
+        if self.is_ringing() {
+            self.bell.readiness.raise_event();
+        }
     }
 
     /// The means for another thread to ring it.

@@ -15,6 +15,8 @@ use core::task::{Context, Poll};
 /// | `Listener`, `Dialer`, `Connecting` | `try_accept` or `poll` |
 /// | `Mailbox`, `Records`, `FanIn` | `try_recv`; or once, a send that was answered `Full`, or `poll_close` |
 /// | `connect::Connection` | `try_recv` or `poll_send`; or once, a post that was answered `Full`, or `poll_close` |
+/// | `cm::Listener`, `cm::Connecting` | `try_request` or `poll` |
+/// | `cm::Connection`, `DatagramQueue` | a receive or `poll_send`; or once, a post that was answered `Full`; or it has failed |
 /// | `Subscriber` | `try_read` |
 /// | `Server` | `try_request`, or once, a stream's item that was answered `Full`, or a pool to which a buffer has come back |
 /// | `Client` | `next_finished`, or once, a call that was answered `Full`, or such a pool; or it has ended |

@@ -152,6 +152,12 @@ impl TaskHandle {
         self.worker.lists.due.mark(self.key);
     }
 
+    /// Has the task run whenever input arrives on a descriptor, until that is closed.
+    #[cfg(feature = "std")]
+    pub fn watch(&self, descriptor: core::ffi::c_int) -> Result<(), crate::Error> {
+        self.worker.sleep.epoll.add_edges(descriptor, self.key.into())
+    }
+
     /// The means for another thread to tell the task of `item`.
     pub fn remote_mark(&self, item: u32) -> RemoteMark {
         self.worker.sleep.remote.mark_for(self.key, item)

@@ -1,7 +1,7 @@
 //! Making connections, and every way of losing one.
 
 use crate::rig::{self, PATIENCE, completed, contents, random_bytes, wait};
-use bluebell::connect::{self, ConnectOptions, Connection, Disconnected, Endpoint, Listener};
+use bluebell::connect::{ConnectOptions, Connection, Disconnected, Endpoint, Listener};
 use bluebell::route::RouteOptions;
 use bluebell::{Access, Cause, Inline, Mtu, QueueOptions, QueuePair, Worker, op};
 use std::sync::mpsc;
@@ -21,7 +21,7 @@ pub fn pair<'w>(
     near: (&'w Worker, ConnectOptions<'w>),
     far: (&'w Worker, ConnectOptions<'w>),
 ) -> (Connection<'w>, Connection<'w>) {
-    connect::pair_with((near.0, &near.1, &()), (far.0, &far.1, &())).unwrap()
+    rig::pair_with((near.0, &near.1, &()), (far.0, &far.1, &())).unwrap()
 }
 
 fn routed<'w>(route: RouteOptions) -> ConnectOptions<'w> {

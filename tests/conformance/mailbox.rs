@@ -1,6 +1,6 @@
 //! Mailboxes, in every arrival mode that the rig allows.
 
-use bluebell::connect::{self, ConnectError, ConnectOptions, Disconnected, Endpoint};
+use bluebell::connect::{ConnectError, ConnectOptions, Disconnected, Endpoint};
 use bluebell::mailbox::{Arrival, FanIn, Mailbox, MailboxError, MailboxOptions, Records};
 use bluebell::{Event, Instant, Placement, Worker};
 
@@ -22,7 +22,7 @@ where
 {
     // One thread plays both ends, so each is left alone for a while.
     let patient = ConnectOptions::new().timeout(PATIENCE).keepalive(None);
-    connect::pair_with((&near.worker, &patient, options), (&far.worker, &patient, options))
+    rig::pair_with((&near.worker, &patient, options), (&far.worker, &patient, options))
 }
 
 fn promises_order(near: &End, far: &End) -> bool {

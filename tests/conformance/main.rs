@@ -2,8 +2,11 @@
 
 mod bulk;
 mod connect;
+mod connect_cm;
 mod connect_fork;
 mod connect_sleep;
+mod datagrams;
+mod device_memory;
 mod mailbox;
 mod memory;
 mod queue_batches;
@@ -17,4 +20,5 @@ mod rpc;
 mod snapshot;
 #[path = "../common/task.rs"]
 mod task;
+mod timestamps;
 mod windows;

@@ -1,7 +1,11 @@
 //! The rig that `BLUEBELL_RIG` names, and what tests on it have in common.
 
+use std::net::{IpAddr, Ipv4Addr};
+
+use bluebell::connect::{self, Carrier, ConnectError, ConnectOptions, Dialer, Endpoint, Listener};
 use bluebell::{
-    Access, Completion, DataPath, Device, Domain, QueueOptions, QueuePair, Received, Region, Worker,
+    Access, Completion, DataPath, Device, Domain, GidType, QueueOptions, QueuePair, Received,
+    Region, Worker,
 };
 
 #[path = "../common/patience.rs"]
@@ -33,6 +37,51 @@ pub fn devices() -> (Device, Device) {
 fn simulated() -> (Device, Device) {
     let simulator = bluebell::sim::Simulator::new();
     (simulator.device().unwrap(), simulator.device().unwrap())
+}
+
+/// Whether librdmacm knows the rig's devices.
+pub fn has_connection_manager() -> bool {
+    name() != "sim"
+}
+
+/// An address of this host that librdmacm resolves to the worker's device.
+pub fn own_ip(worker: &Worker) -> IpAddr {
+    let domain = worker.device().domain().unwrap();
+    let address = worker.queue_pair(&domain, &QueueOptions::new()).unwrap().address();
+    if address.gid_type() == GidType::RoceV2 {
+        address.gid().ip()
+    } else {
+        Ipv4Addr::LOCALHOST.into()
+    }
+}
+
+/// Connects two endpoints: by blobs, or through librdmacm if `BLUEBELL_CARRIER` says so.
+pub fn pair_with<'a, 'b, A: Endpoint<'a>, B: Endpoint<'b>>(
+    near: (&'a Worker, &ConnectOptions<'a>, &A::Options),
+    far: (&'b Worker, &ConnectOptions<'b>, &B::Options),
+) -> Result<(A, B), ConnectError> {
+    match std::env::var("BLUEBELL_CARRIER").as_deref() {
+        Ok("librdmacm") => pair_through_librdmacm(near, far),
+        _ => connect::pair_with(near, far),
+    }
+}
+
+pub fn pair_through_librdmacm<'a, 'b, A: Endpoint<'a>, B: Endpoint<'b>>(
+    near: (&'a Worker, &ConnectOptions<'a>, &A::Options),
+    far: (&'b Worker, &ConnectOptions<'b>, &B::Options),
+) -> Result<(A, B), ConnectError> {
+    let (calling, listening) =
+        (near.1.clone().carrier(Carrier::RdmaCm), far.1.clone().carrier(Carrier::RdmaCm));
+    let mut listener = Listener::bind_with(far.0, (own_ip(far.0), 0), &listening, far.2)?;
+    let mut dialer = Dialer::start(near.0, listener.local_addr(), &calling, near.2)?;
+    let (mut first, mut second, start) = (None, None, std::time::Instant::now());
+    while first.is_none() || second.is_none() {
+        assert!(start.elapsed() < PATIENCE, "the ends did not connect");
+        second = if second.is_some() { second } else { listener.try_accept()? };
+        first = if first.is_some() { first } else { dialer.poll()? };
+        std::thread::yield_now();
+    }
+    Ok(first.zip(second).unwrap())
 }
 
 /// One end of a connection.

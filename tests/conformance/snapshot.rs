@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use bluebell::connect::{self, ConnectOptions};
+use bluebell::connect::ConnectOptions;
 use bluebell::snapshot::{Feed, Publisher, SnapshotError, Subscriber, SubscriberOptions};
 
 use crate::rig::{self, End, PATIENCE};
@@ -17,7 +17,7 @@ fn subscribe<'w>(
     to: &Publisher<Book>,
 ) -> (Subscriber<'w, Book>, Feed<'w, Book>) {
     let patient = ConnectOptions::new().timeout(PATIENCE).keepalive(None);
-    connect::pair_with(
+    rig::pair_with(
         (&near.worker, &patient, &SubscriberOptions::new()),
         (&far.worker, &patient, &to.feed_options()),
     )

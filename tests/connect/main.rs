@@ -7,6 +7,7 @@ mod guests;
 mod handshake;
 mod hosts;
 mod leaks;
+mod librdmacm;
 mod listener;
 mod locked_memory;
 mod routes;

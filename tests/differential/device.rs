@@ -29,6 +29,7 @@ struct Cq {
     entries: u32,
     entry_bytes: u32,
     producer: u32,
+    ignores_overrun: bool,
 }
 
 #[repr(C)]

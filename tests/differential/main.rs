@@ -3,6 +3,8 @@
 //!
 //! `cargo xtask differential` runs these, with libmlx5 on the stand-in of benches/stand_in.
 
+mod clock;
+mod datagrams;
 mod device;
 mod failures;
 mod receives;

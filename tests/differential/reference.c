@@ -9,7 +9,7 @@ enum { MAX_SEGMENTS = 20 };
 
 struct options {
   uint32_t send_depth, receive_depth, max_segments, max_inline;
-  bool shares_receives;
+  bool shares_receives, is_datagram;
 };
 
 // One work request, with verbs' own opcodes and flags. A window's key is `remote_key`. Its bind has the
@@ -24,8 +24,13 @@ struct completion {
   uint64_t id;
   uint32_t status, vendor_error, length, immediate;
   bool has_immediate;
-  uint32_t opcode;
+  uint32_t opcode, source_qp, source_lid;
+  bool has_global_header;
+  uint64_t timestamp;
 };
+
+// Where the next datagrams go.
+static struct ibv_ah *destination;
 
 struct ibv_qp *reference_open(const struct options *options) {
   static struct ibv_context *context;
@@ -40,13 +45,19 @@ struct ibv_qp *reference_open(const struct options *options) {
   struct ibv_qp_init_attr_ex verbs = {
       .send_cq = ibv_create_cq(context, options->send_depth, NULL, NULL, 0),
       .recv_cq = ibv_create_cq(context, options->receive_depth, NULL, NULL, 0),
-      .qp_type = IBV_QPT_RC,
+      .qp_type = options->is_datagram ? IBV_QPT_UD : IBV_QPT_RC,
       .pd = ibv_alloc_parent_domain(context, &domains),
       .cap = {options->send_depth, options->receive_depth, options->max_segments, options->max_segments,
               options->max_inline},
       .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-      .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
+      .send_ops_flags =
+          options->is_datagram ? IBV_QP_EX_WITH_SEND : IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP,
   };
+  if (options->is_datagram) {
+    struct ibv_cq_init_attr_ex stamped = {.cqe = options->receive_depth,
+                                          .wc_flags = IBV_WC_STANDARD_FLAGS | IBV_WC_EX_WITH_COMPLETION_TIMESTAMP};
+    verbs.recv_cq = ibv_cq_ex_to_cq(ibv_create_cq_ex(context, &stamped));
+  }
   REQUIRE(verbs.send_cq && verbs.recv_cq && verbs.pd);
   if (options->shares_receives) {
     struct ibv_srq_init_attr shared = {.attr = {options->receive_depth, options->max_segments}};
@@ -80,7 +91,11 @@ void reference_post(struct ibv_qp *qp, struct request *requests, size_t count) {
         .send_flags = request->flags,
         .imm_data = htobe32(request->immediate),
     };
-    if (request->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
+    if (qp->qp_type == IBV_QPT_UD) {
+      list[i].wr.ud.ah = destination;
+      list[i].wr.ud.remote_qpn = request->remote_address;
+      list[i].wr.ud.remote_qkey = request->remote_key;
+    } else if (request->opcode == IBV_WR_ATOMIC_CMP_AND_SWP || request->opcode == IBV_WR_ATOMIC_FETCH_AND_ADD) {
       list[i].wr.atomic.remote_addr = request->remote_address;
       list[i].wr.atomic.compare_add = request->compare_or_add;
       list[i].wr.atomic.swap = request->swap;
@@ -109,7 +124,39 @@ void reference_post_receive(struct ibv_qp *qp, struct request *request) {
   REQUIRE(!(qp->srq ? ibv_post_srq_recv(qp->srq, &receive, &refused) : ibv_post_recv(qp, &receive, &refused)));
 }
 
+// With a `gid`, the datagrams have a global header.
+void reference_aim(struct ibv_qp *qp, uint16_t lid, uint8_t service_level, const union ibv_gid *gid) {
+  struct ibv_ah_attr path = {.dlid = lid, .sl = service_level, .port_num = 1, .is_global = gid != NULL};
+  if (gid)
+    path.grh = (struct ibv_global_route){.dgid = *gid, .hop_limit = 9, .traffic_class = 106, .flow_label = 0xabcde};
+  REQUIRE(!destination || !ibv_destroy_ah(destination));
+  REQUIRE(destination = ibv_create_ah(qp->pd, &path));
+}
+
+uint64_t reference_nanos(struct mlx5dv_clock_info *info, uint64_t cycles) { return mlx5dv_ts_to_ns(info, cycles); }
+
+static bool poll_datagram(struct ibv_cq_ex *cq, struct completion *completion) {
+  if (ibv_start_poll(cq, &(struct ibv_poll_cq_attr){0}))
+    return false;
+  unsigned flags = ibv_wc_read_wc_flags(cq);
+  *completion = (struct completion){
+      .id = cq->wr_id,
+      .status = cq->status,
+      .length = ibv_wc_read_byte_len(cq),
+      .immediate = be32toh(ibv_wc_read_imm_data(cq)),
+      .has_immediate = flags & IBV_WC_WITH_IMM,
+      .source_qp = ibv_wc_read_src_qp(cq),
+      .source_lid = ibv_wc_read_slid(cq),
+      .has_global_header = flags & IBV_WC_GRH,
+      .timestamp = ibv_wc_read_completion_ts(cq),
+  };
+  ibv_end_poll(cq);
+  return true;
+}
+
 bool reference_poll(struct ibv_qp *qp, bool receives, struct completion *completion) {
+  if (receives && qp->qp_type == IBV_QPT_UD)
+    return poll_datagram((struct ibv_cq_ex *)qp->recv_cq, completion);
   struct ibv_wc wc = {0};
   int found = ibv_poll_cq(receives ? qp->recv_cq : qp->send_cq, 1, &wc);
   REQUIRE(found >= 0);

@@ -3,6 +3,9 @@
 
 use std::ffi::{CString, c_void};
 
+use bluebell::Gid;
+use bluebell_mlx5::clock::ClockInfo;
+
 use crate::device::{Rings, Side, function};
 
 pub const MAX_SEGMENTS: usize = 20;
@@ -15,6 +18,7 @@ pub struct Options {
     pub max_segments: u32,
     pub max_inline: u32,
     pub shares_receives: bool,
+    pub is_datagram: bool,
 }
 
 /// `enum ibv_wr_opcode`.
@@ -88,6 +92,21 @@ pub struct Completion {
     pub immediate: u32,
     pub has_immediate: bool,
     pub opcode: u32,
+    pub source_qp: u32,
+    pub source_lid: u32,
+    pub has_global_header: bool,
+    pub timestamp: u64,
+}
+
+/// `struct mlx5dv_clock_info`.
+#[repr(C)]
+struct Clock {
+    nsec: u64,
+    last_cycles: u64,
+    frac: u64,
+    mult: u32,
+    shift: u32,
+    mask: u64,
 }
 
 /// The queue pair is never destroyed.
@@ -96,6 +115,8 @@ pub struct Reference {
     qp: *mut c_void,
     post: extern "C" fn(*mut c_void, *const Request, usize),
     post_receive: extern "C" fn(*mut c_void, &Request),
+    aim: extern "C" fn(*mut c_void, u16, u8, Option<&[u64; 2]>),
+    nanos: extern "C" fn(&Clock, u64) -> u64,
     poll: extern "C" fn(*mut c_void, bool, &mut Completion) -> bool,
 }
 
@@ -114,6 +135,8 @@ impl Reference {
                 rings: Rings::newest(),
                 post: function(library, c"reference_post"),
                 post_receive: function(library, c"reference_post_receive"),
+                aim: function(library, c"reference_aim"),
+                nanos: function(library, c"reference_nanos"),
                 poll: function(library, c"reference_poll"),
             }
         }
@@ -122,6 +145,28 @@ impl Reference {
     /// The bytes of inline requests must be readable.
     pub fn post(&self, requests: &[Request]) {
         (self.post)(self.qp, requests.as_ptr(), requests.len());
+    }
+
+    /// Says where the next datagrams go.
+    pub fn aim(&self, lid: u16, service_level: u8, gid: Option<Gid>) {
+        let words = gid.map(|gid| [0, 1].map(|half| u64::from_ne_bytes(gid.0.as_chunks().0[half])));
+        (self.aim)(self.qp, lid, service_level, words.as_ref());
+    }
+
+    /// `mlx5dv_ts_to_ns`.
+    pub fn nanos(&self, info: ClockInfo, timestamp: u64) -> u64 {
+        let ClockInfo { nanos, fraction, cycles, multiplier, shift, mask } = info;
+        (self.nanos)(
+            &Clock {
+                nsec: nanos,
+                last_cycles: cycles,
+                frac: fraction,
+                mult: multiplier,
+                shift,
+                mask,
+            },
+            timestamp,
+        )
     }
 
     pub fn post_receive(&self, request: &Request) {

@@ -21,6 +21,7 @@ pub const SMALL: Options = Options {
     max_segments: 3,
     max_inline: 60,
     shares_receives: false,
+    is_datagram: false,
 };
 
 pub fn with_twins(options: Options, auto_fence: bool, seed: u64, test: impl FnOnce(&mut Twins)) {

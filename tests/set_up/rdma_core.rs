@@ -4,6 +4,7 @@ use std::fs;
 use std::process::Command;
 use std::time::Duration;
 
+use bluebell::connect::{ConnectError, cm};
 use bluebell::{
     Access, DataPath, Device, Doorbell, Error, Inline, Placement, QueueOptions, QueuePair,
     QueueStats, Worker, op,
@@ -241,5 +242,34 @@ fn verbs_workers_share_no_register_once_libmlx5_has_no_locks() {
         let [first, second, third] = [(); 3].map(|()| device.worker());
         assert!(first.is_ok() && second.is_ok());
         assert!(matches!(third, Err(Error::Environment { variable: "MLX5_SINGLE_THREADED", .. })));
+    });
+}
+
+#[test]
+#[ignore = "needs rdma-core"]
+fn without_librdmacm_only_what_needs_it_fails_and_says_what_to_install() {
+    let libraries = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("no-librdmacm");
+    fs::create_dir_all(&libraries).unwrap();
+    fs::write(libraries.join("librdmacm.so.1"), "").unwrap();
+    simulated("", &format!("LD_LIBRARY_PATH={}", libraries.display()), || {
+        let worker = open(DataPath::Direct).unwrap().worker().unwrap();
+        send_two(&worker);
+        let error = cm::Listener::bind(&worker, ([127, 0, 0, 1], 0).into()).unwrap_err();
+        assert!(matches!(error, ConnectError::SetUp(Error::NoConnectionManager { .. })), "{error}");
+        assert!(error.to_string().contains("librdmacm1"), "{error}");
+    });
+}
+
+#[test]
+#[ignore = "needs rdma-core"]
+fn an_address_that_no_simulated_port_leads_to_has_no_route() {
+    simulated("--link roce", "", || {
+        // The simulator answers, and no packet is sent.
+        let error =
+            cm::device_for(([203, 0, 113, 9], 1).into(), Duration::from_secs(60)).unwrap_err();
+        assert!(
+            matches!(error, Error::NoRoute { .. }) && error.to_string().contains("ip route"),
+            "{error}"
+        );
     });
 }

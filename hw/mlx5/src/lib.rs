@@ -2,7 +2,7 @@
 //!
 //! From the bottom up:
 //!
-//! - [`wqe`], [`window`] and [`cqe`] are the formats. They are plain values, and safe.
+//! - [`wqe`], [`window`], [`cqe`] and [`clock`] are the formats. They are plain values, and safe.
 //! - [`explain`] takes them apart for people, and says why work fails.
 //! - [`barrier`] orders the CPU's accesses against the device's.
 //! - A [`record`] and a [`Register`] are the two halves of a doorbell: a word in host memory, and MMIO.
@@ -18,6 +18,7 @@
 
 pub mod barrier;
 mod cache;
+pub mod clock;
 mod completion;
 pub mod cqe;
 mod endian;

@@ -5,8 +5,8 @@ use crate::record::{self, Record};
 use crate::register::{self, Register};
 use crate::window::Change;
 use crate::wqe::{
-    self, BLOCK_BYTES, ControlSegment, ControlWord, Counting, DataSegment, Flags, Header,
-    InlineHeader, Opcode, UNIT_BYTES,
+    self, AddressVector, BLOCK_BYTES, ControlSegment, ControlWord, Counting, DataSegment, Flags,
+    Header, InlineHeader, Opcode, UNIT_BYTES,
 };
 use crate::{Be32, Be64, barrier};
 use core::mem::offset_of;
@@ -222,6 +222,19 @@ pub struct WqeBuilder<'ring, const WRAPS: bool> {
 }
 
 impl<'ring, const WRAPS: bool> WqeBuilder<'ring, WRAPS> {
+    /// Adds a datagram's destination, which comes before its data.
+    #[inline(always)]
+    pub fn address(&mut self, vector: &AddressVector) {
+        // SAFETY: the caller of `begin` vouched for the WQE's blocks. A vector that follows the control
+        // segment ends with the first of them, and the mask keeps any other within the ring.
+        unsafe {
+            for unit in zerocopy::IntoBytes::as_bytes(vector).as_chunks::<UNIT_BYTES>().0 {
+                self.wqe.unit(self.wqe.units).cast::<[u8; UNIT_BYTES]>().write(*unit);
+                self.wqe.units += 1;
+            }
+        }
+    }
+
     /// Adds a pointer to data, unless it is empty.
     #[inline(always)]
     pub fn pointer(&mut self, segment: DataSegment) {
@@ -352,11 +365,15 @@ impl<const WRAPS: bool> Wqe<'_, WRAPS> {
 
     /// Whether the WQE carries inline data.
     pub fn has_inline_data(&self) -> bool {
-        // SAFETY: both reads are of units of this WQE, which the device only reads.
-        unsafe {
-            let data = self.place.first.cast::<ControlWord>().read().opcode().header_units();
-            data < self.units && self.unit(data).cast::<InlineHeader>().read().inline()
-        }
+        // SAFETY: `first` is a block of the ring, which the device only reads.
+        let word = unsafe { self.place.first.cast::<ControlWord>().read() };
+        self.has_inline_data_at(word.opcode().header_units())
+    }
+
+    /// The same of a WQE whose data starts at `unit`, as a datagram's does behind its address.
+    pub fn has_inline_data_at(&self, unit: usize) -> bool {
+        // SAFETY: the read is of a unit of this WQE, which the device only reads.
+        unit < self.units && unsafe { self.unit(unit).cast::<InlineHeader>().read() }.inline()
     }
 
     /// Asks for a completion after all.

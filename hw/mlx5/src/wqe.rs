@@ -1,7 +1,8 @@
 //! Work queue entries: the segments that they are made of, as `mlx5dv.h` declares them.
 //!
 //! A send WQE is a [`ControlSegment`]; then a [`RemoteSegment`] for one-sided operations and an
-//! [`AtomicSegment`] for atomics; then [`DataSegment`]s, or one [`InlineHeader`] and its bytes.
+//! [`AtomicSegment`] for atomics, or an [`AddressVector`] for a datagram; then [`DataSegment`]s, or one
+//! [`InlineHeader`] and its bytes.
 
 use crate::{Be16, Be32, Be64, assert_layout, open_code};
 use bitfield_struct::bitfield;
@@ -213,6 +214,49 @@ pub struct AtomicSegment {
     pub compare: Be64,
 }
 assert_layout!(AtomicSegment, 16, { swap_or_add: 0, compare: 8 });
+
+/// Where a datagram goes (`mlx5_wqe_av`). With the control segment it fills a block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C, align(16))]
+pub struct AddressVector {
+    /// The Q_Key of the queue pair that it is for.
+    pub qkey: Be32,
+    reserved_4: [u8; 4],
+    /// That queue pair's number, under a bit which says that the whole vector is here.
+    pub qpn: Be32,
+    /// The static rate, above the service level.
+    pub rate_and_level: u8,
+    /// The low bits of the source LID.
+    pub path_bits: u8,
+    /// The peer's LID or, on RoCE v2, the UDP source port.
+    pub lid: Be16,
+    reserved_16: [u8; 4],
+    /// The next hop's MAC address, on RoCE.
+    pub mac: [u8; 6],
+    /// The traffic class.
+    pub traffic_class: u8,
+    /// The hop limit.
+    pub hop_limit: u8,
+    /// Whether InfiniBand packets have a global header, the source GID's index, and the flow label.
+    pub global: Be32,
+    /// The peer's GID.
+    pub gid: [u8; 16],
+}
+assert_layout!(AddressVector, 48, {
+    qkey: 0, qpn: 8, rate_and_level: 12, path_bits: 13, lid: 14, mac: 20, traffic_class: 26,
+    hop_limit: 27, global: 28, gid: 32,
+});
+
+impl AddressVector {
+    /// The units that it adds to a WQE.
+    pub const UNITS: usize = size_of::<Self>() / UNIT_BYTES;
+
+    /// An address handle's vector, for one queue pair of its port (`qp.c`, `_set_datagram_seg`).
+    pub const fn to(self, qpn: u32, qkey: u32) -> Self {
+        const EXTENDED: u32 = 1 << 31;
+        Self { qkey: Be32::new(qkey), qpn: Be32::new(qpn | EXTENDED), ..self }
+    }
+}
 
 /// A pointer to local data (`mlx5_wqe_data_seg`).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]

@@ -47,6 +47,16 @@ impl Context {
         self.set_up(|engine, owner| engine.add_uar(owner, page))
     }
 
+    /// Keeps the card's counter, big-endian, in the first word of a page. It is as new as the card's
+    /// last turn, and never older than a completion of this context.
+    pub fn show_counter(&self, page: Arc<dyn UarPage>) -> Result<(), Errno> {
+        self.command(|engine, owner| {
+            engine.process_mut(owner).counter = Some(page);
+            engine.show_counters();
+            Ok(())
+        })
+    }
+
     /// Lets go of a page that no queue uses.
     pub fn remove_uar(&self, uar: u32) -> Result<(), Errno> {
         self.command(|engine, owner| engine.remove_uar(owner, uar))
@@ -64,7 +74,12 @@ impl Context {
 
     /// Registers memory, and returns its key, which is both the local and the remote one.
     pub fn register(&self, init: &MrInit) -> Result<u32, Errno> {
-        self.set_up(|engine, owner| engine.register(owner, init))
+        self.set_up(|engine, owner| engine.register(owner, init, true))
+    }
+
+    /// The same for memory that its exporter keeps, as a dma-buf's is. It counts against no limit.
+    pub fn register_unpinned(&self, init: &MrInit) -> Result<u32, Errno> {
+        self.set_up(|engine, owner| engine.register(owner, init, false))
     }
 
     /// Changes what a key names.
@@ -149,12 +164,13 @@ impl Context {
         self.set_up(|engine, owner| engine.resolve(owner.card, path))
     }
 
-    /// Makes a datagram queue pair join a multicast group.
+    /// Gives a datagram queue pair the packets of a multicast group that its port has
+    /// [joined](Fabric::join).
     pub fn attach_multicast(&self, qp: u32, group: [u8; 16]) -> Result<(), Errno> {
         self.set_up(|engine, owner| engine.attach_multicast(owner, qp, group))
     }
 
-    /// Makes it leave.
+    /// Stops that.
     pub fn detach_multicast(&self, qp: u32, group: [u8; 16]) -> Result<(), Errno> {
         self.command(|engine, owner| engine.detach_multicast(owner, qp, group))
     }

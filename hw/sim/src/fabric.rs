@@ -132,6 +132,11 @@ impl Fabric {
         Duration::from_nanos(self.lock().clock.now())
     }
 
+    /// The counter with which its cards stamp completions.
+    pub fn cycles(&self) -> u64 {
+        self.lock().clock.cycles()
+    }
+
     /// Changes the liberties that the cards take.
     pub fn set_chaos(&self, chaos: Chaos) {
         self.lock().config.chaos = chaos;

@@ -21,6 +21,7 @@ mod fault;
 pub mod host;
 mod interfaces;
 mod local;
+mod membership;
 mod objects;
 mod piece;
 mod report;
@@ -32,12 +33,14 @@ pub use config::{
     PortState, Standing, limits,
 };
 pub use context::Context;
+pub use engine::{COUNTER_KHZ, ClockPage};
 pub use errno::Errno;
 pub use event::{AsyncKind, Event, EventSink};
 pub use fabric::{CardId, Fabric};
 pub use fault::{Sabotage, Syndrome};
 pub use interfaces::{Interface, Interfaces};
 pub use local::LocalSpace;
+pub use membership::Membership;
 pub use objects::{Access, CqInit, MrInit, QpInit, Receives, SrqInit, Transport};
 pub use piece::{Grain, Piece};
 pub use report::{Finding, Mistake, Objects, Traffic};

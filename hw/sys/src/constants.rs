@@ -1,4 +1,4 @@
-//! Enumerators from rdma-core's `verbs.h` and `mlx5dv.h`, typed as the fields that hold them.
+//! Enumerators from rdma-core's `verbs.h`, `mlx5dv.h` and `rdma_cma.h`, typed as the fields that hold them.
 
 use core::ffi::c_int;
 
@@ -80,6 +80,7 @@ c_constants! {
     }
     "ibv_qp_type": u32 {
         IBV_QPT_RC = 2,
+        IBV_QPT_UD = 4,
     }
     "ibv_qp_state": u32 {
         IBV_QPS_RESET = 0,
@@ -106,6 +107,7 @@ c_constants! {
         IBV_QP_ACCESS_FLAGS = 1 << 3,
         IBV_QP_PKEY_INDEX = 1 << 4,
         IBV_QP_PORT = 1 << 5,
+        IBV_QP_QKEY = 1 << 6,
         IBV_QP_AV = 1 << 7,
         IBV_QP_PATH_MTU = 1 << 8,
         IBV_QP_TIMEOUT = 1 << 9,
@@ -169,7 +171,19 @@ c_constants! {
         IBV_WC_RECV_RDMA_WITH_IMM = 129,
     }
     "ibv_wc_flags": u32 {
+        IBV_WC_GRH = 1 << 0,
         IBV_WC_WITH_IMM = 1 << 1,
+    }
+    "ibv_create_cq_wc_flags": u64 {
+        IBV_WC_EX_WITH_BYTE_LEN = 1 << 0,
+        IBV_WC_EX_WITH_IMM = 1 << 1,
+        IBV_WC_EX_WITH_QP_NUM = 1 << 2,
+        IBV_WC_EX_WITH_SRC_QP = 1 << 3,
+        IBV_WC_EX_WITH_SLID = 1 << 4,
+        IBV_WC_EX_WITH_COMPLETION_TIMESTAMP = 1 << 7,
+    }
+    "ibv_values_mask": u32 {
+        IBV_VALUES_MASK_RAW_CLOCK = 1 << 0,
     }
     "mlx5dv_qp_init_attr_mask": u64 {
         MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS = 1 << 0,
@@ -181,6 +195,7 @@ c_constants! {
         MLX5DV_OBJ_QP = 1 << 0,
         MLX5DV_OBJ_CQ = 1 << 1,
         MLX5DV_OBJ_SRQ = 1 << 2,
+        MLX5DV_OBJ_AH = 1 << 5,
     }
     "mlx5dv_srq_comp_mask": u64 {
         MLX5DV_SRQ_MASK_SRQN = 1 << 0,
@@ -191,5 +206,38 @@ c_constants! {
     "ibv_query_qp_data_in_order_caps": c_int {
         IBV_QUERY_QP_DATA_IN_ORDER_WHOLE_MSG = 1 << 0,
         IBV_QUERY_QP_DATA_IN_ORDER_ALIGNED_128_BYTES = 1 << 1,
+    }
+    "rdma_cm_event_type": u32 {
+        RDMA_CM_EVENT_ADDR_RESOLVED = 0,
+        RDMA_CM_EVENT_ADDR_ERROR = 1,
+        RDMA_CM_EVENT_ROUTE_RESOLVED = 2,
+        RDMA_CM_EVENT_ROUTE_ERROR = 3,
+        RDMA_CM_EVENT_CONNECT_REQUEST = 4,
+        RDMA_CM_EVENT_CONNECT_RESPONSE = 5,
+        RDMA_CM_EVENT_CONNECT_ERROR = 6,
+        RDMA_CM_EVENT_UNREACHABLE = 7,
+        RDMA_CM_EVENT_REJECTED = 8,
+        RDMA_CM_EVENT_ESTABLISHED = 9,
+        RDMA_CM_EVENT_DISCONNECTED = 10,
+        RDMA_CM_EVENT_DEVICE_REMOVAL = 11,
+        RDMA_CM_EVENT_MULTICAST_JOIN = 12,
+        RDMA_CM_EVENT_MULTICAST_ERROR = 13,
+    }
+    "rdma_port_space": u32 {
+        RDMA_PS_TCP = 0x106,
+        RDMA_PS_UDP = 0x111,
+    }
+    "rdma_cma.h": u32 {
+        RDMA_UDP_QKEY = 0x0123_4567,
+    }
+    "rdma_set_option": c_int {
+        RDMA_OPTION_ID = 0,
+        RDMA_OPTION_ID_AFONLY = 2,
+    }
+    "rdma_cm_join_mc_attr_ex": u32 {
+        RDMA_CM_JOIN_MC_ATTR_ADDRESS = 1 << 0,
+        RDMA_CM_JOIN_MC_ATTR_JOIN_FLAGS = 1 << 1,
+        RDMA_MC_JOIN_FLAG_FULLMEMBER = 0,
+        RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER = 1,
     }
 }

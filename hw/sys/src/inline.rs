@@ -159,7 +159,7 @@ pub unsafe fn ibv_alloc_parent_domain(
 /// # Safety
 ///
 /// `context` is open.
-unsafe fn extended(context: *mut ibv_context) -> Option<*mut verbs_context> {
+pub(crate) unsafe fn extended(context: *mut ibv_context) -> Option<*mut verbs_context> {
     /// `__VERBS_ABI_IS_EXTENDED`.
     const EXTENDED: usize = usize::MAX;
 
@@ -172,7 +172,7 @@ unsafe fn extended(context: *mut ibv_context) -> Option<*mut verbs_context> {
     }
 }
 
-fn unsupported<T>() -> *mut T {
+pub(crate) fn unsupported<T>() -> *mut T {
     // SAFETY: libc keeps `errno`'s address valid for the life of the calling thread.
     unsafe { *libc::__errno_location() = libc::EOPNOTSUPP };
     ptr::null_mut()

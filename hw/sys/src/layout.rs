@@ -64,8 +64,9 @@ pub struct Symbol {
 
 /// Every struct and union in this crate.
 pub fn structs() -> impl Iterator<Item = &'static Struct> {
-    use crate::{mlx5dv, objects, queue_pair, work};
-    [objects::STRUCTS, queue_pair::STRUCTS, work::STRUCTS, mlx5dv::STRUCTS].into_iter().flatten()
+    use crate::{clock, mlx5dv, objects, queue_pair, rdma_cma, work};
+    let verbs = [objects::STRUCTS, queue_pair::STRUCTS, work::STRUCTS, clock::STRUCTS];
+    verbs.into_iter().chain([mlx5dv::STRUCTS, rdma_cma::STRUCTS]).flatten()
 }
 
 /// Every constant in this crate.

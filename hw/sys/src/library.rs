@@ -6,6 +6,8 @@ use core::fmt;
 use core::mem::transmute;
 use core::ptr::NonNull;
 
+use libc::sockaddr;
+
 use crate::layout::Symbol;
 use crate::*;
 
@@ -181,8 +183,14 @@ library! {
         ibv_create_qp @ "IBVERBS_1.1": fn(*mut ibv_pd, *mut ibv_qp_init_attr) -> *mut ibv_qp;
         ibv_modify_qp @ "IBVERBS_1.1": fn(*mut ibv_qp, *mut ibv_qp_attr, c_int) -> c_int;
         ibv_destroy_qp @ "IBVERBS_1.1": fn(*mut ibv_qp) -> c_int;
+        ibv_create_ah @ "IBVERBS_1.1": fn(*mut ibv_pd, *mut ibv_ah_attr) -> *mut ibv_ah;
+        ibv_destroy_ah @ "IBVERBS_1.1": fn(*mut ibv_ah) -> c_int;
+        ibv_attach_mcast @ "IBVERBS_1.1": fn(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
+        ibv_detach_mcast @ "IBVERBS_1.1": fn(*mut ibv_qp, *const ibv_gid, u16) -> c_int;
     }
     optional {
+        ibv_reg_dmabuf_mr @ "IBVERBS_1.12":
+            fn(*mut ibv_pd, u64, usize, u64, c_int, c_int) -> *mut ibv_mr;
         ibv_is_fork_initialized @ "IBVERBS_1.13": fn() -> u32;
         ibv_query_qp_data_in_order @ "IBVERBS_1.14": fn(*mut ibv_qp, u32, u32) -> c_int;
     }
@@ -196,6 +204,41 @@ library! {
         mlx5dv_create_qp @ "MLX5_1.3":
             fn(*mut ibv_context, *mut ibv_qp_init_attr_ex, *mut mlx5dv_qp_init_attr) -> *mut ibv_qp;
         mlx5dv_init_obj @ "MLX5_1.2": fn(*mut mlx5dv_obj, u64) -> c_int;
+        mlx5dv_get_clock_info @ "MLX5_1.4": fn(*mut ibv_context, *mut mlx5dv_clock_info) -> c_int;
+    }
+    optional {}
+}
+
+library! {
+    /// The functions of librdmacm. Each `int` is 0, or -1 with `errno` set.
+    struct RdmaCm = "librdmacm.so.1";
+    required {
+        rdma_create_event_channel @ "RDMACM_1.0": fn() -> *mut rdma_event_channel;
+        rdma_destroy_event_channel @ "RDMACM_1.0": fn(*mut rdma_event_channel);
+        rdma_get_cm_event @ "RDMACM_1.0":
+            fn(*mut rdma_event_channel, *mut *mut rdma_cm_event) -> c_int;
+        rdma_ack_cm_event @ "RDMACM_1.0": fn(*mut rdma_cm_event) -> c_int;
+        rdma_create_id @ "RDMACM_1.0":
+            fn(*mut rdma_event_channel, *mut *mut rdma_cm_id, *mut c_void, u32) -> c_int;
+        rdma_destroy_id @ "RDMACM_1.0": fn(*mut rdma_cm_id) -> c_int;
+        rdma_migrate_id @ "RDMACM_1.0": fn(*mut rdma_cm_id, *mut rdma_event_channel) -> c_int;
+        rdma_set_option @ "RDMACM_1.0":
+            fn(*mut rdma_cm_id, c_int, c_int, *mut c_void, usize) -> c_int;
+        rdma_bind_addr @ "RDMACM_1.0": fn(*mut rdma_cm_id, *mut sockaddr) -> c_int;
+        rdma_listen @ "RDMACM_1.0": fn(*mut rdma_cm_id, c_int) -> c_int;
+        rdma_resolve_addr @ "RDMACM_1.0":
+            fn(*mut rdma_cm_id, *mut sockaddr, *mut sockaddr, c_int) -> c_int;
+        rdma_resolve_route @ "RDMACM_1.0": fn(*mut rdma_cm_id, c_int) -> c_int;
+        rdma_connect @ "RDMACM_1.0": fn(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
+        rdma_accept @ "RDMACM_1.0": fn(*mut rdma_cm_id, *mut rdma_conn_param) -> c_int;
+        rdma_reject @ "RDMACM_1.0": fn(*mut rdma_cm_id, *const c_void, u8) -> c_int;
+        rdma_init_qp_attr @ "RDMACM_1.2":
+            fn(*mut rdma_cm_id, *mut ibv_qp_attr, *mut c_int) -> c_int;
+        rdma_establish @ "RDMACM_1.2": fn(*mut rdma_cm_id) -> c_int;
+        rdma_disconnect @ "RDMACM_1.0": fn(*mut rdma_cm_id) -> c_int;
+        rdma_join_multicast_ex @ "RDMACM_1.1":
+            fn(*mut rdma_cm_id, *mut rdma_cm_join_mc_attr_ex, *mut c_void) -> c_int;
+        rdma_leave_multicast @ "RDMACM_1.0": fn(*mut rdma_cm_id, *mut sockaddr) -> c_int;
     }
     optional {}
 }

@@ -2,7 +2,7 @@
 
 use core::ffi::c_void;
 
-use crate::{ibv_cq, ibv_qp, ibv_srq};
+use crate::{ibv_ah, ibv_cq, ibv_qp, ibv_srq};
 
 c_types! {
     /// The mlx5 argument of `mlx5dv_create_qp`.
@@ -75,10 +75,24 @@ c_types! {
         8 => out: *mut mlx5dv_srq,
     }
 
+    /// Where an address handle keeps its `mlx5_wqe_av`.
+    struct mlx5dv_ah("struct mlx5dv_ah", Prefix, 16) {
+        0 => av: *mut c_void,
+        8 => comp_mask: u64,
+    }
+
+    /// The address handle to describe, and where to.
+    struct mlx5dv_obj_ah(member_of!("mlx5dv_obj", "ah"), Whole, 16) {
+        0 => r#in: *mut ibv_ah,
+        8 => out: *mut mlx5dv_ah,
+    }
+
     /// The argument of `mlx5dv_init_obj`, which reads only the members that its mask names.
-    struct mlx5dv_obj("struct mlx5dv_obj", Prefix, 48) {
+    struct mlx5dv_obj("struct mlx5dv_obj", Prefix, 96) {
         0 => qp: mlx5dv_obj_qp,
         16 => cq: mlx5dv_obj_cq,
         32 => srq: mlx5dv_obj_srq,
+        48 => _before_ah: [usize; 4],
+        80 => ah: mlx5dv_obj_ah,
     }
 }

@@ -2,16 +2,21 @@
 
 use core::ffi::{c_char, c_int, c_void};
 
-use crate::{ibv_qp, ibv_recv_wr, ibv_send_wr, ibv_wc};
+use crate::{
+    ibv_cq_ex, ibv_cq_init_attr_ex, ibv_device_attr_ex, ibv_qp, ibv_recv_wr, ibv_send_wr,
+    ibv_values_ex, ibv_wc,
+};
 
 /// 40 bytes on x86_64 and 48 on aarch64.
 #[cfg(target_pointer_width = "64")]
-const MUTEX: usize = size_of::<libc::pthread_mutex_t>();
+pub(crate) const MUTEX: usize = size_of::<libc::pthread_mutex_t>();
 
 type PollCq = unsafe extern "C" fn(*mut ibv_cq, c_int, *mut ibv_wc) -> c_int;
 type ReqNotifyCq = unsafe extern "C" fn(*mut ibv_cq, c_int) -> c_int;
 type Post<Queue, Work> = unsafe extern "C" fn(*mut Queue, *mut Work, *mut *mut Work) -> c_int;
 type Alloc<Attr, Object> = unsafe extern "C" fn(*mut ibv_context, *mut Attr) -> *mut Object;
+type QueryDevice =
+    unsafe extern "C" fn(*mut ibv_context, *const c_void, *mut ibv_device_attr_ex, usize) -> c_int;
 
 c_types! {
     /// An entry of the device list.
@@ -60,7 +65,12 @@ c_types! {
         0 => alloc_parent_domain: Option<Alloc<ibv_parent_domain_init_attr, ibv_pd>>,
         8 => dealloc_td: Option<unsafe extern "C" fn(*mut ibv_td) -> c_int>,
         16 => alloc_td: Option<Alloc<ibv_td_init_attr, ibv_td>>,
-        24 => _before_placeholder: [usize; 21],
+        24 => _before_query_rt_values: [usize; 7],
+        80 => query_rt_values: Option<unsafe extern "C" fn(*mut ibv_context, *mut ibv_values_ex) -> c_int>,
+        88 => create_cq_ex: Option<Alloc<ibv_cq_init_attr_ex, ibv_cq_ex>>,
+        96 => _private: usize,
+        104 => query_device_ex: Option<QueryDevice>,
+        112 => _before_placeholder: [usize; 10],
         192 => _placeholder: u64,
         200 => sz: usize,
         208 => context: ibv_context,
@@ -194,6 +204,12 @@ c_types! {
         8 => pd: *mut ibv_pd,
         16 => rkey: u32,
         20 => handle: u32,
+    }
+
+    /// An address handle: the way to a peer's port, for datagrams.
+    struct ibv_ah("struct ibv_ah", Prefix, 16) {
+        0 => context: *mut ibv_context,
+        8 => pd: *mut ibv_pd,
     }
 
     /// A descriptor that becomes readable when an armed completion queue gets an entry.

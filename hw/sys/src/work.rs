@@ -2,7 +2,7 @@
 
 use core::ffi::c_int;
 
-use crate::{ibv_mr, ibv_mw};
+use crate::{ibv_ah, ibv_mr, ibv_mw};
 
 c_types! {
     /// One piece of registered memory.
@@ -26,10 +26,18 @@ c_types! {
         24 => rkey: u32,
     }
 
+    /// Where a datagram goes.
+    struct ibv_send_wr_ud(member_of!("ibv_send_wr", "wr.ud"), Whole, 16) {
+        0 => ah: *mut ibv_ah,
+        8 => remote_qpn: u32,
+        12 => remote_qkey: u32,
+    }
+
     /// The part of an [`ibv_send_wr`] that depends on its opcode.
     union ibv_send_wr_wr(member_of!("ibv_send_wr", "wr"), Whole, 32) {
         0 => rdma: ibv_send_wr_rdma,
         0 => atomic: ibv_send_wr_atomic,
+        0 => ud: ibv_send_wr_ud,
     }
 
     /// What a memory window is to open.

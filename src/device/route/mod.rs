@@ -11,7 +11,7 @@ mod tests;
 pub use crate::types::{Address, RouteError, Source};
 pub use options::RouteOptions;
 
-use crate::provider::{GlobalRoute, Route};
+use crate::provider::{GlobalRoute, Path, Route};
 use crate::types::{DEFAULT_PKEY, MAX_NUMBER, partition_of};
 use crate::{Device, DeviceInfo, Error, Gid, GidType};
 use alloc::string::ToString;
@@ -65,6 +65,30 @@ impl Local {
 
     pub(crate) fn port(&self) -> u8 {
         self.source.port.number
+    }
+
+    pub(crate) fn source(&self) -> &Source {
+        &self.source
+    }
+
+    /// The READs and atomics that this end may send, and those that it serves.
+    #[cfg(feature = "std")]
+    pub(crate) fn depths(&self) -> (u8, u8) {
+        (round_down(self.initiator_depth), self.responder_depth)
+    }
+
+    /// A route that the connection manager has found, with this end's limits and timers.
+    #[cfg(feature = "std")]
+    pub(crate) fn adopt(&self, route: Route) -> Route {
+        let (sends, serves) = self.depths();
+        let initiator_depth = round_down(route.initiator_depth.min(sends));
+        let responder_depth = round_down(route.responder_depth.min(serves));
+        self.options.applied_to(Route { initiator_depth, responder_depth, ..route })
+    }
+
+    /// The way to a multicast group, with this end's quality of service.
+    pub(crate) fn adopt_path(&self, path: Path) -> Path {
+        self.options.applied_to_path(path)
     }
 
     pub(crate) fn address(&self, qpn: u32) -> Address {
@@ -164,11 +188,8 @@ impl Local {
             return Err(Error::Invalid { field: "the peer's GID", problem });
         }
         let options = &self.options;
-        Ok(Route {
+        let path = Path {
             port: port.number,
-            pkey_index,
-            mtu: port.mtu.min(options.max_mtu).min(peer.mtu()),
-            peer_qpn: peer.qpn(),
             peer_lid: peer.lid(),
             global: is_global.then_some(GlobalRoute {
                 peer_gid: peer.gid(),
@@ -178,6 +199,12 @@ impl Local {
                 hop_limit: options.hop_limit,
             }),
             service_level: options.service_level,
+        };
+        Ok(Route {
+            path,
+            pkey_index,
+            mtu: port.mtu.min(options.max_mtu).min(peer.mtu()),
+            peer_qpn: peer.qpn(),
             send_psn: self.psn,
             receive_psn: peer.psn(),
             initiator_depth: round_down(self.initiator_depth.min(peer.read_depth())),

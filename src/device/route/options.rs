@@ -1,6 +1,9 @@
 //! The overrides, and their encodings in `ibv_qp_attr`.
 
 use super::{Address, MAX_NUMBER};
+use crate::provider::Path;
+#[cfg(feature = "std")]
+use crate::provider::Route;
 use crate::types::partition_of;
 use crate::{Device, Error, Gid, GidType, Mtu};
 use core::net::IpAddr;
@@ -190,6 +193,50 @@ impl RouteOptions {
         Self { hints: Hints { in_handshake: true, local_ip, peer }, ..self }
     }
 
+    /// Fills in the connection manager's choice, as far as these options make none.
+    #[cfg(feature = "std")]
+    pub(crate) fn or_resolved(self, path: &Path, pkey: u16) -> Self {
+        let path = self.applied_to_path(*path);
+        let options = Self {
+            service_level: path.service_level,
+            traffic_class: path.global.map_or(self.traffic_class, |global| global.traffic_class),
+            pkey: self.pkey.or(Some(pkey).filter(|&pkey| pkey != crate::types::DEFAULT_PKEY)),
+            ..self
+        };
+        let gid_index = path.global.map(|global| global.gid_index);
+        if options.names_a_place() {
+            options
+        } else {
+            Self { port: Some(path.port), gid_index, ..options }
+        }
+    }
+
+    pub(crate) fn names_a_place(&self) -> bool {
+        self.port.is_some() || self.gid.is_some() || self.gid_index.is_some()
+    }
+
+    /// Replaces the connection manager's timers, which are slow: 655 ms after "receiver not ready", and
+    /// 2.1 s or more for an acknowledgement (Linux's `cm.c`, `cm_init_qp_rtr_attr` and `cm_ack_timeout`).
+    #[cfg(feature = "std")]
+    pub(crate) fn applied_to(&self, route: Route) -> Route {
+        Route {
+            path: self.applied_to_path(route.path),
+            timeout: self.timeout_code(),
+            retries: self.retries,
+            rnr_retries: self.rnr_retries_code(),
+            rnr_timer: self.rnr_timer_code(),
+            ..route
+        }
+    }
+
+    /// A traffic class or a service level that is set here comes before the connection manager's.
+    pub(super) fn applied_to_path(&self, mut path: Path) -> Path {
+        let or = |ours: u8, theirs: &mut u8| *theirs = if ours == 0 { *theirs } else { ours };
+        or(self.service_level, &mut path.service_level);
+        path.global.iter_mut().for_each(|global| or(self.traffic_class, &mut global.traffic_class));
+        path
+    }
+
     pub(in crate::device) fn on_interface(self, index: u32) -> Self {
         Self { interface: Some(index), ..self }
     }
@@ -208,9 +255,8 @@ impl RouteOptions {
     pub(super) fn or_defaults_of(&self, device: &Device) -> Self {
         let Some(origin) = device.0.origin.get() else { return self.clone() };
         let defaults = &origin.route;
-        let names_a_place = self.port.is_some() || self.gid.is_some() || self.gid_index.is_some();
         let Self { port, gid, gid_index, interface, .. } =
-            *if names_a_place { self } else { defaults };
+            *if self.names_a_place() { self } else { defaults };
         let (pkey, global_header) =
             (self.pkey.or(defaults.pkey), self.global_header.or(defaults.global_header));
         Self { port, gid, gid_index, interface, pkey, global_header, ..self.clone() }

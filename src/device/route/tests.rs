@@ -162,13 +162,15 @@ fn every_override_reaches_the_route() {
         hop_limit: 9,
     };
     let expected = Route {
-        port: 1,
+        path: crate::provider::Path {
+            port: 1,
+            peer_lid: 0,
+            global: Some(global),
+            service_level: 4,
+        },
         pkey_index: 0,
         mtu: Mtu::Bytes512,
         peer_qpn: 7,
-        peer_lid: 0,
-        global: Some(global),
-        service_level: 4,
         send_psn: 77,
         receive_psn: 5,
         initiator_depth: 2,
@@ -201,8 +203,8 @@ fn infiniband_uses_lids_alone_within_a_subnet() {
     let by_lid = Address::new(7, 0).with_lid(4);
     let global = |ours, peer: Address| {
         let route = local(ours, 16, &RouteOptions::new()).route_to(&peer).unwrap();
-        assert_eq!(route.peer_lid, 4);
-        route.global.is_some()
+        assert_eq!(route.path.peer_lid, 4);
+        route.path.global.is_some()
     };
     let neighbour = by_lid.with_gid(ip("fe80::2").into(), InfiniBand);
     assert!(!global(ours, by_lid) && !global(ours, neighbour));

@@ -7,7 +7,7 @@ use super::call::succeeded;
 use crate::provider::DirectQueuePair;
 use crate::{DataPath, Error};
 use alloc::format;
-use bluebell_mlx5::wqe::{BLOCK_BYTES, UNIT_BYTES};
+use bluebell_mlx5::wqe::{AddressVector, BLOCK_BYTES, UNIT_BYTES};
 use bluebell_mlx5::{CompletionRing, ReceiveRing, SendRing, SharedReceiveRing};
 use bluebell_sys as sys;
 use core::ptr::NonNull;
@@ -100,6 +100,24 @@ pub(super) unsafe fn queue_pair(
     expect("BlueFlame size", half_bytes.is_multiple_of(BLOCK_BYTES))?;
     let register = aligned("doorbell register", out.bf.reg, 8)?;
     Ok(DirectQueuePair { send, receive, register, half_bytes })
+}
+
+/// A copy of the vector that libmlx5 would put in a WQE.
+///
+/// # Safety
+///
+/// The address handle is live.
+pub(super) unsafe fn address_vector(
+    mlx5: &sys::Mlx5,
+    address: NonNull<sys::ibv_ah>,
+) -> Result<AddressVector, Error> {
+    let mut out = sys::mlx5dv_ah::default();
+    let ah = sys::mlx5dv_obj_ah { r#in: address.as_ptr(), out: &mut out };
+    // SAFETY: the handle is live and `out` is writable. It then points to the handle's own vector.
+    unsafe {
+        describe(mlx5, sys::mlx5dv_obj { ah, ..Default::default() }, sys::MLX5DV_OBJ_AH)?;
+        Ok(aligned::<_, AddressVector>("address vector", out.av, 1)?.read_unaligned())
+    }
 }
 
 /// # Safety

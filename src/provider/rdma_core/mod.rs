@@ -6,6 +6,8 @@
 
 mod adopt;
 mod call;
+mod clock;
+pub(crate) mod cm;
 mod environment;
 mod events;
 mod open;
@@ -18,15 +20,21 @@ mod tests;
 pub(crate) use open::{list, open};
 
 use super::{
-    AsyncEvent, CreatedQueuePair, Description, Handle, Kind, Provider, Queue, QueuePairRequest,
-    Registration, Route,
+    AsyncEvent, CreatedQueuePair, Description, Handle, Kind, Membership, Path, Provider, Queue,
+    QueuePairRequest, Registration, Route,
 };
+use crate::types::Source;
 use crate::{Access, Error, GidEntry, Placement, PortInfo};
+use alloc::boxed::Box;
 use alloc::vec::Vec;
+use bluebell_mlx5::clock::ClockInfo;
+use bluebell_mlx5::wqe::AddressVector;
 use bluebell_mlx5::{CompletionRing, SharedReceiveRing};
 use bluebell_sys as sys;
 use call::{created, pinned, saturate, succeeded};
 use core::ffi::{c_int, c_void};
+use core::net::IpAddr;
+use core::ops::Range;
 use core::ptr::{self, NonNull};
 
 /// An open libibverbs context.
@@ -35,6 +43,8 @@ struct RdmaCore {
     verbs: &'static sys::Verbs,
     /// Present on the direct path alone.
     mlx5: Option<sys::Mlx5>,
+    /// Present on either path, if the device is an mlx5.
+    vendor: Option<sys::Mlx5>,
     /// Whether work goes through a libmlx5 that `MLX5_SINGLE_THREADED=1` has stripped of its locks.
     unlocked: bool,
     /// `None` only while the device is being opened.
@@ -84,6 +94,17 @@ impl Drop for RdmaCore {
 impl Handle {
     fn of<T>(kind: Kind, object: NonNull<T>) -> Self {
         Self { kind, raw: object.as_ptr().expose_provenance() }
+    }
+}
+
+impl Registration {
+    /// # Safety
+    ///
+    /// The region is live, and nothing changes it meanwhile.
+    unsafe fn of(region: NonNull<sys::ibv_mr>) -> Self {
+        // SAFETY: the caller's promise is the same.
+        let sys::ibv_mr { lkey: local_key, rkey: remote_key, .. } = unsafe { region.read() };
+        Self { handle: Handle::of(Kind::Memory, region), local_key, remote_key }
     }
 }
 
@@ -174,14 +195,32 @@ impl Provider for RdmaCore {
         // SAFETY: the domain is live, and the caller vouches for the memory.
         let register =
             || unsafe { (self.verbs.ibv_reg_mr_iova2)(domain.object(), start, len, iova, flags) };
-        let region = pinned("ibv_reg_mr", len, register)?;
         // SAFETY: the region was just created, and nothing else knows it.
-        let sys::ibv_mr { lkey, rkey, .. } = unsafe { region.read() };
-        Ok(Registration {
-            handle: Handle::of(Kind::Memory, region),
-            local_key: lkey,
-            remote_key: rkey,
-        })
+        Ok(unsafe { Registration::of(pinned("ibv_reg_mr", len, register)?) })
+    }
+
+    fn register_dma_buf(
+        &self,
+        domain: Handle,
+        (descriptor, bytes): (c_int, Range<u64>),
+        iova: u64,
+        access: Access,
+    ) -> Result<Registration, Error> {
+        let unsupported = || Error::NoDeviceMemory { device: self.description.info.name.clone() };
+        let register = self.verbs.ibv_reg_dmabuf_mr.ok_or_else(unsupported)?;
+        let flags = (sys::IBV_ACCESS_LOCAL_WRITE | super::remote_flags(access)) as c_int;
+        let len = (bytes.end - bytes.start) as usize;
+        // SAFETY: the domain is live. The kernel checks the rest, none of which is this process's memory.
+        let register =
+            || unsafe { register(domain.object(), bytes.start, len, iova, descriptor, flags) };
+        match created("ibv_reg_dmabuf_mr", register) {
+            Err(Error::Call {
+                errno: libc::EOPNOTSUPP | libc::EPROTONOSUPPORT | libc::ENOTTY,
+                ..
+            }) => Err(unsupported()),
+            // SAFETY: the region was just created, and nothing else knows it.
+            region => Ok(unsafe { Registration::of(region?) }),
+        }
     }
 
     fn create_window(&self, domain: Handle) -> Result<(Handle, u32), Error> {
@@ -211,10 +250,14 @@ impl Provider for RdmaCore {
         &self,
         entries: usize,
         channel: Handle,
+        timestamps: bool,
     ) -> Result<(Handle, Queue<CompletionRing, sys::ibv_cq>), Error> {
         let (context, count) = (self.context.as_ptr(), saturate(entries) as c_int);
         // SAFETY: the context is open and the channel is live.
         let create = || unsafe {
+            if timestamps {
+                return clock::create_completion_queue(context, count as u32, channel.object());
+            }
             (self.verbs.ibv_create_cq)(context, count, ptr::null_mut(), channel.object(), 0)
         };
         let queue = pinned("ibv_create_cq", entries.saturating_mul(ENTRY_BYTES), create)?;
@@ -256,6 +299,55 @@ impl Provider for RdmaCore {
         queue_pair::connect(self.verbs, queue_pair, route)
     }
 
+    fn create_address_handle(
+        &self,
+        domain: Handle,
+        path: &Path,
+    ) -> Result<(Handle, Queue<AddressVector, sys::ibv_ah>), Error> {
+        // SAFETY: the domain is live, and the attributes hold no pointers.
+        let create = || unsafe {
+            (self.verbs.ibv_create_ah)(domain.object(), &mut queue_pair::address(path))
+        };
+        let address = created("ibv_create_ah", create)?;
+        let handle = Handle::of(Kind::AddressHandle, address);
+        // SAFETY: the address handle was just created.
+        let adopt = |mlx5: &_| unsafe { adopt::address_vector(mlx5, address) };
+        Ok((handle, self.data_path(handle, address, adopt)?))
+    }
+
+    fn join(
+        &self,
+        from: &Source,
+        group: IpAddr,
+        only_sends: bool,
+    ) -> Result<Box<dyn Membership>, Error> {
+        Ok(Box::new(cm::Join::start(&self.description.info.name, from, group, only_sends)?))
+    }
+
+    fn set_attached(
+        &self,
+        queue_pair: Handle,
+        group: &Path,
+        is_attached: bool,
+    ) -> Result<(), Error> {
+        let (call, change) = if is_attached {
+            ("ibv_attach_mcast", self.verbs.ibv_attach_mcast)
+        } else {
+            ("ibv_detach_mcast", self.verbs.ibv_detach_mcast)
+        };
+        let sys::ibv_ah_attr { grh, dlid, .. } = queue_pair::address(group);
+        // SAFETY: the queue pair is live, and the GID outlives the call.
+        succeeded(call, || unsafe { change(queue_pair.object(), &grh.dgid, dlid) })
+    }
+
+    fn read_counter(&self) -> Result<u64, Error> {
+        clock::read(&self.context)
+    }
+
+    fn clock_info(&self) -> Option<ClockInfo> {
+        clock::info(self.vendor.as_ref()?, &self.context)
+    }
+
     fn stop(&self, queue_pair: Handle) -> Result<(), Error> {
         queue_pair::enter(self.verbs, queue_pair, sys::IBV_QPS_ERR, "ibv_modify_qp to ERR")
     }
@@ -294,6 +386,9 @@ impl Provider for RdmaCore {
                     succeeded("ibv_destroy_srq", || (verbs.ibv_destroy_srq)(handle.object()))
                 }
                 Kind::QueuePair => queue_pair::destroy(verbs, handle),
+                Kind::AddressHandle => {
+                    succeeded("ibv_destroy_ah", || (verbs.ibv_destroy_ah)(handle.object()))
+                }
             }
         };
         if !outcome.as_ref().is_err_and(|error| self.is_removed(error)) {

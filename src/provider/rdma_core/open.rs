@@ -2,7 +2,7 @@
 
 use super::call::{created, succeeded};
 use super::removal::Sentinel;
-use super::{Context, RdmaCore, environment, events};
+use super::{Context, RdmaCore, clock, environment, events};
 use crate::provider::{BlueFlamePolicy, Description, Provider};
 use crate::{DataPath, DeviceInfo, Error, os};
 use alloc::boxed::Box;
@@ -33,17 +33,20 @@ pub(crate) fn open(name: &str, path: Option<DataPath>) -> Result<Box<dyn Provide
         return Err(Error::PathUnavailable { wanted, reason: reason.into() });
     }
     let (mlx5, path_reason) = choose_path(raw, path)?;
-    let unlocked = mlx5.is_none() && environment::is_single_threaded() && libmlx5_for(raw).is_ok();
+    let vendor = mlx5.or_else(|| libmlx5_for(raw).ok());
+    let unlocked = mlx5.is_none() && environment::is_single_threaded() && vendor.is_some();
 
     let verbs = devices.verbs;
     // SAFETY: the device is in a list that is still held.
     let raw = created("ibv_open_device", || unsafe { (verbs.ibv_open_device)(raw) })?;
     let context = Context { raw, verbs };
-    let info = identify(&context, device)?;
+    let counter = clock::counter(&context);
+    let info = DeviceInfo { timestamps: counter.is_some(), ..identify(&context, device)? };
     let mut provider = RdmaCore {
         context,
         verbs,
         mlx5,
+        vendor,
         unlocked,
         sentinel: None,
         common_thread_domain: None,
@@ -52,6 +55,7 @@ pub(crate) fn open(name: &str, path: Option<DataPath>) -> Result<Box<dyn Provide
             // Soft-RoCE does not in Linux 6.1.
             announces_last_receive: !info.is_software(),
             info,
+            counter,
             path: mlx5.map_or(DataPath::Verbs, |_| DataPath::Direct),
             path_reason,
             blueflame: mlx5.map_or(BlueFlamePolicy::Never, |_| environment::blueflame_policy()),
@@ -128,6 +132,7 @@ fn identify(context: &Context, device: &sys::ibv_device) -> Result<DeviceInfo, E
         max_responder_depth: depth(attr.max_qp_rd_atom),
         atomics: attr.atomic_cap != sys::IBV_ATOMIC_NONE,
         windows: attr.device_cap_flags & sys::IBV_DEVICE_MEM_WINDOW_TYPE_2B != 0,
+        timestamps: false,
     })
 }
 
@@ -143,12 +148,12 @@ fn numa_node(_device: &sys::ibv_device) -> Option<u32> {
     None
 }
 
-fn text(field: &[c_char]) -> String {
+pub(super) fn text(field: &[c_char]) -> String {
     let bytes = field.iter().map(|c| u8::from_ne_bytes(c.to_ne_bytes()));
     String::from_utf8_lossy(&bytes.take_while(|&byte| byte != 0).collect::<Vec<_>>()).into_owned()
 }
 
-fn libibverbs() -> Result<&'static sys::Verbs, Error> {
+pub(super) fn libibverbs() -> Result<&'static sys::Verbs, Error> {
     static VERBS: spin::Once<sys::Verbs> = spin::Once::new();
     VERBS
         .try_call_once(|| sys::Verbs::load().inspect(protect_from_fork))

@@ -2,8 +2,10 @@
 
 use super::call::{created, pinned, saturate, succeeded};
 use super::{ENTRY_BYTES, RdmaCore, adopt, environment};
-use crate::provider::{CreatedQueuePair, Handle, Kind, QueuePairRequest, Route};
-use crate::{Error, Placement};
+use crate::provider::{
+    CreatedQueuePair, DatagramKeys, GlobalRoute, Handle, Kind, Path, QueuePairRequest, Route,
+};
+use crate::{Error, Gid, Placement};
 use bluebell_sys as sys;
 use core::ffi::c_int;
 use core::ptr::{self, NonNull};
@@ -24,7 +26,7 @@ pub(super) fn create(
             max_recv_sge: if request.shared_receives.is_some() { 0 } else { segments },
             max_inline_data: saturate(request.max_inline),
         },
-        qp_type: sys::IBV_QPT_RC,
+        qp_type: if request.datagrams.is_some() { sys::IBV_QPT_UD } else { sys::IBV_QPT_RC },
         ..Default::default()
     };
     let made = match (&provider.mlx5, request.thread_domain) {
@@ -50,7 +52,12 @@ pub(super) fn create(
         return provider
             .or_destroy(handle, Err(Error::Call { call: "ibv_create_qp", errno: libc::EINVAL }));
     }
-    provider.or_destroy(handle, initialize(provider, handle, request.port))?;
+    let (verbs, atomics) = (provider.verbs, provider.description.info.atomics);
+    let started = match request.datagrams {
+        None => initialize(verbs, handle, request.port, access(atomics)),
+        Some(keys) => start_datagrams(verbs, handle, request.port, keys),
+    };
+    provider.or_destroy(handle, started)?;
 
     let private_register = request.thread_domain.is_some();
     // SAFETY: the queue pair is new, and on the direct path is never posted to through verbs.
@@ -106,7 +113,7 @@ fn create_for_adoption(
             qp_type: basics.qp_type,
             comp_mask: sys::IBV_QP_INIT_ATTR_PD | sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
             pd: parent,
-            send_ops_flags: operations(provider.description.info.atomics),
+            send_ops_flags: operations(request, provider.description.info.atomics),
             ..Default::default()
         };
         // By default a small payload lands in the CQE, and not in its buffer.
@@ -131,7 +138,10 @@ fn create_for_adoption(
 /// Naming the operations spares each WQE the 192 bytes that libmlx5 would budget for binding a
 /// memory window (`verbs.c`, `_sq_overhead`), which keeps the ring small enough to stay in cache. The
 /// kernel never sees the list, so the direct path can bind all the same.
-fn operations(atomics: bool) -> u64 {
+fn operations(request: &QueuePairRequest, atomics: bool) -> u64 {
+    if request.datagrams.is_some() {
+        return sys::IBV_QP_EX_WITH_SEND | sys::IBV_QP_EX_WITH_SEND_WITH_IMM;
+    }
     let atomic = sys::IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | sys::IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
     sys::IBV_QP_EX_WITH_RDMA_WRITE
         | sys::IBV_QP_EX_WITH_RDMA_WRITE_WITH_IMM
@@ -146,23 +156,55 @@ fn ring_bytes(request: &QueuePairRequest) -> usize {
     send.saturating_add(request.receive_depth.saturating_mul(ENTRY_BYTES))
 }
 
-fn initialize(provider: &RdmaCore, queue_pair: Handle, port: u8) -> Result<(), Error> {
-    let atomic = if provider.description.info.atomics { sys::IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
+/// Every remote operation that the device has.
+pub(super) fn access(atomics: bool) -> u32 {
+    let atomic = if atomics { sys::IBV_ACCESS_REMOTE_ATOMIC } else { 0 };
+    sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE | atomic
+}
+
+pub(super) fn initialize(
+    verbs: &sys::Verbs,
+    queue_pair: Handle,
+    port_num: u8,
+    qp_access_flags: u32,
+) -> Result<(), Error> {
     let attr = sys::ibv_qp_attr {
         qp_state: sys::IBV_QPS_INIT,
-        port_num: port,
-        qp_access_flags: sys::IBV_ACCESS_REMOTE_READ | sys::IBV_ACCESS_REMOTE_WRITE | atomic,
+        port_num,
+        qp_access_flags,
         ..Default::default()
     };
     let mask = sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_ACCESS_FLAGS;
-    modify(provider.verbs, queue_pair, "ibv_modify_qp to INIT", attr, mask)
+    modify(verbs, queue_pair, "ibv_modify_qp to INIT", attr, mask)
+}
+
+/// A UD queue pair has no peer, so it goes straight to RTS.
+fn start_datagrams(
+    verbs: &sys::Verbs,
+    queue_pair: Handle,
+    port_num: u8,
+    DatagramKeys { qkey, pkey_index }: DatagramKeys,
+) -> Result<(), Error> {
+    let steps = [
+        (
+            "ibv_modify_qp to INIT",
+            sys::IBV_QPS_INIT,
+            sys::IBV_QP_PKEY_INDEX | sys::IBV_QP_PORT | sys::IBV_QP_QKEY,
+        ),
+        ("ibv_modify_qp to RTR", sys::IBV_QPS_RTR, 0),
+        ("ibv_modify_qp to RTS", sys::IBV_QPS_RTS, sys::IBV_QP_SQ_PSN),
+    ];
+    steps.into_iter().try_for_each(|(call, qp_state, mask)| {
+        let attr = sys::ibv_qp_attr { qp_state, port_num, qkey, pkey_index, ..Default::default() };
+        modify(verbs, queue_pair, call, attr, mask)
+    })
 }
 
 /// The masks are the attributes that each step requires of RC (ibv_modify_qp.3).
 pub(super) fn connect(verbs: &sys::Verbs, queue_pair: Handle, route: &Route) -> Result<(), Error> {
     let receiving = sys::ibv_qp_attr {
         qp_state: sys::IBV_QPS_RTR,
-        ah_attr: address(route),
+        ah_attr: address(&route.path),
         pkey_index: route.pkey_index,
         path_mtu: route.mtu as u32,
         dest_qp_num: route.peer_qpn,
@@ -198,8 +240,8 @@ pub(super) fn connect(verbs: &sys::Verbs, queue_pair: Handle, route: &Route) -> 
     modify(verbs, queue_pair, "ibv_modify_qp to RTS", sending, mask)
 }
 
-fn address(route: &Route) -> sys::ibv_ah_attr {
-    let grh = route.global.map(|global| sys::ibv_global_route {
+pub(super) fn address(path: &Path) -> sys::ibv_ah_attr {
+    let grh = path.global.map(|global| sys::ibv_global_route {
         dgid: sys::ibv_gid { raw: global.peer_gid.0, ..Default::default() },
         flow_label: global.flow_label,
         sgid_index: global.gid_index,
@@ -209,11 +251,25 @@ fn address(route: &Route) -> sys::ibv_ah_attr {
     sys::ibv_ah_attr {
         is_global: grh.is_some().into(),
         grh: grh.unwrap_or_default(),
-        dlid: route.peer_lid,
-        sl: route.service_level,
-        port_num: route.port,
+        dlid: path.peer_lid,
+        sl: path.service_level,
+        port_num: path.port,
         ..Default::default()
     }
+}
+
+/// The reverse, for the connection manager's answers.
+pub(super) fn path(attr: &sys::ibv_ah_attr) -> Path {
+    let sys::ibv_global_route { dgid, flow_label, sgid_index, hop_limit, traffic_class } = attr.grh;
+    let global = GlobalRoute {
+        peer_gid: Gid(dgid.raw),
+        gid_index: sgid_index,
+        traffic_class,
+        flow_label,
+        hop_limit,
+    };
+    let global = (attr.is_global != 0).then_some(global);
+    Path { port: attr.port_num, peer_lid: attr.dlid, global, service_level: attr.sl }
 }
 
 /// Moves to ERR or RESET, which any state can do and which need no attributes.

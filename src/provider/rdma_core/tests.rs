@@ -53,6 +53,7 @@ fn provider(replace: impl FnOnce(&mut sys::Verbs)) -> ManuallyDrop<RdmaCore> {
         context: Context { raw: NonNull::dangling(), verbs },
         verbs,
         mlx5: None,
+        vendor: None,
         unlocked: false,
         sentinel: None,
         common_thread_domain: None,
@@ -63,6 +64,7 @@ fn provider(replace: impl FnOnce(&mut sys::Verbs)) -> ManuallyDrop<RdmaCore> {
             path_reason: Default::default(),
             blueflame: BlueFlamePolicy::Never,
             announces_last_receive: false,
+            counter: None,
         },
     })
 }
@@ -79,6 +81,7 @@ fn create(provider: &RdmaCore, max_inline: usize) -> Result<(), Error> {
         receive_cq: unused(Kind::CompletionQueue),
         shared_receives: None,
         port: 1,
+        datagrams: None,
         send_depth: 1,
         receive_depth: 1,
         max_segments: 1,

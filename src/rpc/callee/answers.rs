@@ -6,6 +6,7 @@ use bluebell_layouts::Layout;
 use bluebell_layouts::rpc::{Excess, Header, Label, cause, flag, kind};
 
 use super::{Callee, State};
+use crate::DeviceBuffer;
 use crate::rpc::detached::{Delivery, Detachment};
 use crate::rpc::payload::{Outbound, Parts};
 use crate::rpc::receipt::Outcome;
@@ -39,6 +40,26 @@ impl Callee {
         wire.in_common_version(reply, &mut payload, |wire, it| {
             self.send_reply(wire, index, flags, it)
         })
+    }
+
+    pub fn reply_from_device(
+        &mut self,
+        wire: &mut Wire,
+        index: usize,
+        head: &[u8],
+        buffer: DeviceBuffer,
+    ) -> Result<(), RpcError> {
+        match wire.copy_unless_readable(&buffer, head.len()) {
+            Ok(copy) => self.reply(
+                wire,
+                index,
+                0,
+                Outbound::of_device(&mut Some(buffer), copy.as_deref(), head),
+            ),
+            Err(error) => {
+                self.send_failure(wire, index, (cause::OVERLOADED, 0), &[]).and(Err(error))
+            }
+        }
     }
 
     fn send_reply(
@@ -91,6 +112,9 @@ impl Callee {
             // An error concerns only the caller, who hears of it.
             let _ = match delivery {
                 Delivery::Reply(payload) => self.reply(wire, index, 0, payload),
+                Delivery::FromDevice(head, buffer) => {
+                    self.reply_from_device(wire, index, head, buffer)
+                }
                 Delivery::Failure(cause::UNANSWERED, _) => {
                     return self.leave_unanswered(wire, index);
                 }

@@ -3,7 +3,7 @@
 use bluebell_layouts::rpc::cause;
 
 use super::{Admitted, Callee, Payload, State};
-use crate::Buffer;
+use crate::queue::Block;
 use crate::rpc::method::Stage;
 use crate::rpc::payload::split_head;
 use crate::rpc::transfer::{Landed, Offered, Pulled, Pulls, Target};
@@ -27,7 +27,7 @@ impl Callee {
         (wire, pulls): (&mut Wire, &mut Pulls),
         index: usize,
         len: usize,
-        mut buffer: Buffer,
+        mut buffer: Block,
     ) {
         if wire.failure.is_some() {
             return;
@@ -45,8 +45,10 @@ impl Callee {
             }
             (None, None) => body,
         };
-        if let (Ok(()), Some(bytes)) = (buffer.set_len(len), at_hand.get(..len)) {
-            buffer.copy_from_slice(bytes);
+        if let (Ok(()), Some(bytes)) = (buffer.set_len(len), at_hand.get(..len))
+            && wire.copier.write(&mut buffer, 0, bytes).is_err()
+        {
+            return self.refuse(wire, index, cause::OVERLOADED, &[]);
         }
         self.list_filled(wire, index, buffer);
     }
@@ -62,7 +64,7 @@ impl Callee {
         }
     }
 
-    fn list_filled(&mut self, wire: &mut Wire, index: usize, buffer: Buffer) {
+    fn list_filled(&mut self, wire: &mut Wire, index: usize, buffer: Block) {
         self.slots[index].buffer = Some(buffer);
         self.filled.push_back(index as u16);
         wire.needs_upkeep = true;
@@ -80,7 +82,12 @@ impl Callee {
         Some(Admitted { index, label, payload: Payload::Lent(0..0) })
     }
 
-    pub fn take_buffer(&mut self, index: usize) -> Option<Buffer> {
+    /// Whether a slot's bytes have landed in device memory.
+    pub fn is_on_device(&self, index: usize) -> bool {
+        self.slots.get(index).is_some_and(|slot| matches!(slot.buffer, Some(Block::Device(_))))
+    }
+
+    pub fn take_buffer(&mut self, index: usize) -> Option<Block> {
         let buffer = self.slots.get_mut(index)?.buffer.take();
         self.forget_bytes(index);
         buffer

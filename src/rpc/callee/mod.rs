@@ -22,7 +22,8 @@ use super::transfer::{Budget, Landed, Offered, Offers, Pulled, Pulls, Slab, Targ
 use super::versions::{Part, Translation};
 use super::wire::Wire;
 use super::{AnyMethod, RpcError, RpcOptions, Violation};
-use crate::{Buffer, Instant};
+use crate::Instant;
+use crate::queue::Block;
 
 bitflags::bitflags! {
     /// Where a request stands.
@@ -67,7 +68,7 @@ struct Slot {
     /// For a request that is served head first: its payload, if all of it had to be pulled to get at
     /// the head, and the buffer that its bytes have been put in.
     whole: Option<Vec<u8>>,
-    buffer: Option<Buffer>,
+    buffer: Option<Block>,
     /// Set by every request on a connection that has any, since none there takes the fast path.
     translation: Option<Translation>,
 }

@@ -4,7 +4,7 @@ use core::mem;
 
 use super::Caller;
 use super::slot::{Notices, Slot};
-use crate::Buffer;
+use crate::queue::Block;
 use crate::rpc::payload::split_head;
 use crate::rpc::transfer::{Offered, Pulls, Slab, Target};
 use crate::rpc::wire::Wire;
@@ -44,7 +44,7 @@ impl Caller {
         &mut self,
         (wire, pulls): (&mut Wire, &mut Pulls),
         index: usize,
-        buffer: Buffer,
+        buffer: Block,
     ) {
         let Some(slot) = self.slots.get_mut(index) else { return };
         slot.buffer = Some(buffer);
@@ -92,7 +92,7 @@ impl Caller {
         wire: &mut Wire,
         index: usize,
         head_len: usize,
-        join: impl FnOnce(&[u8], Buffer) -> Option<T>,
+        join: impl FnOnce(&[u8], Block) -> Option<T>,
     ) -> Option<Result<T, RpcError>> {
         let Some(slot) = self.slots.get_mut(index) else { return Some(Err(RpcError::Ended)) };
         let outcome = slot.outcome()?.and_then(|()| {
@@ -106,7 +106,7 @@ impl Caller {
                     let too_long =
                         RpcError::TooLong { len: len as u64, max: buffer.capacity() as u64 };
                     buffer.set_len(len).map_err(|_| too_long)?;
-                    buffer.copy_from_slice(&whole[..len]);
+                    wire.copier.write(&mut buffer, 0, &whole[..len])?;
                     wire.counters.bytes_copied.add(if pulled.is_some() { len as u64 } else { 0 });
                     head
                 }

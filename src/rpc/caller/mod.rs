@@ -26,6 +26,7 @@ use super::versions::Translation;
 use super::wire::{NO_SLOT, Wire};
 use super::{RpcError, RpcOptions, Stale};
 use crate::Instant;
+use crate::queue::Block;
 
 /// Last in, first out, so that few calls in flight touch few cache lines.
 struct FreeList {
@@ -289,7 +290,7 @@ impl Caller {
         if let Some(pulled) = slot.pulled.take() {
             wire.discard(Stale::Cancelled, wire.epoch, tag, &pulled);
         } else if state == CallState::Answered && !slot.is_stream {
-            let reply = slot.buffer.as_deref().filter(|_| slot.is_filled);
+            let reply = slot.buffer.as_ref().filter(|_| slot.is_filled).map(Block::bytes);
             let reply = reply.unwrap_or(self.replies.get(index, slot.len));
             wire.discard(Stale::Cancelled, wire.epoch, tag, reply);
         }

@@ -4,9 +4,10 @@ use alloc::vec::Vec;
 use core::task::Waker;
 
 use super::items::Items;
+use crate::Instant;
+use crate::queue::Block;
 use crate::rpc::versions::Translation;
 use crate::rpc::{RpcError, Stale};
-use crate::{Buffer, Instant};
 
 /// Where a call stands, as its handle sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,7 +82,7 @@ pub(super) struct Slot {
     pub pulled: Option<Vec<u8>>,
     /// The length of the reply's head, if its bytes are to land in a buffer.
     pub head_len: Option<usize>,
-    pub buffer: Option<Buffer>,
+    pub buffer: Option<Block>,
     pub items: Items,
     /// Set by every call on a connection that has any, since none there takes the fast path.
     pub translation: Option<Translation>,

@@ -4,6 +4,7 @@
 //! pin memory for that, the receiver asks for it in pieces through the ring, which is pinned already.
 
 mod budget;
+mod copier;
 mod offered;
 mod offers;
 mod pulls;
@@ -11,6 +12,7 @@ mod slab;
 mod staging;
 
 pub(super) use budget::Budget;
+pub(super) use copier::Copier;
 pub(super) use offered::Offered;
 pub(super) use offers::Offers;
 pub(super) use pulls::{Landed, Pulled, Pulls, Target};

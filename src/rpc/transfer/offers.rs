@@ -13,7 +13,7 @@ use crate::rpc::payload::{Outbound, Parts, total_len};
 use crate::rpc::wire::{HEADER, Wire};
 use crate::rpc::{RpcError, Violation};
 use crate::work::op::Signal;
-use crate::{Access, Buffer, RemoteSpan, Window};
+use crate::{Access, Buffer, DeviceBuffer, RemoteSpan, Window};
 
 /// The most pieces that one turn sends, so that a long payload cannot hold the thread.
 const PIECES_PER_TURN: usize = 32;
@@ -21,6 +21,8 @@ const PIECES_PER_TURN: usize = 32;
 enum Store {
     /// The program's own buffer.
     Lent(Buffer),
+    /// The program's device memory, which the peer reads under that memory's own key.
+    Device(DeviceBuffer),
     /// A copy in registered memory.
     Staged(Buffer),
     /// A copy that the peer cannot read. It goes in pieces or, to a peer that has none, waits.
@@ -32,7 +34,12 @@ impl Store {
         match self {
             Self::Lent(buffer) | Self::Staged(buffer) => buffer,
             Self::Heap(bytes) => bytes,
+            Self::Device(_) => &[],
         }
+    }
+
+    fn len(&self) -> usize {
+        if let Self::Device(buffer) = self { buffer.len() } else { self.bytes().len() }
     }
 }
 
@@ -115,26 +122,27 @@ impl Offers {
         if len > max {
             return Err(RpcError::TooLong { len, max });
         }
-        let head = payload.head().filter(|head| {
-            head.is_empty() || (wire.has_pieces && wire.is_eager(size_of::<Offer>() + head.len()))
-        });
+        let head = payload.head().filter(|head| wire.takes_head(head.len()));
         let link = &wire.channel.link;
         let can_lend =
             head.is_some() && payload.buffer().is_some_and(|it| it.can_be_lent_in(link.domain()));
         let lent = can_lend.then(|| self.window(wire)).flatten();
-        let (store, window) = match lent.and_then(|window| Some((payload.take_buffer()?, window))) {
-            Some((buffer, window)) => (Store::Lent(buffer), Some(window)),
-            None => {
-                let parts = payload.parts();
-                let parts = if head.is_some() { [parts[0], &[]] } else { parts };
-                let copy = self.copy(wire, parts, may_wait)?;
-                wire.counters.bytes_copied.add(total_len(parts) as u64);
-                copy
-            }
-        };
-        let (len, account) = (store.bytes().len(), &mut wire.staging.account);
+        let lent =
+            lent.and_then(|window| Some((Store::Lent(payload.take_buffer()?), Some(window))));
+        let (store, window) =
+            match lent.or_else(|| Some((Store::Device(payload.take_device_buffer()?), None))) {
+                Some(lent) => lent,
+                None => {
+                    let parts = payload.parts();
+                    let parts = if head.is_some() { [parts[0], &[]] } else { parts };
+                    let copy = self.copy(wire, parts, may_wait)?;
+                    wire.counters.bytes_copied.add(total_len(parts) as u64);
+                    copy
+                }
+            };
+        let (len, account) = (store.len(), &mut wire.staging.account);
         let (size, weight) = match &store {
-            Store::Lent(_) => (len, 0),
+            Store::Lent(_) | Store::Device(_) => (len, 0),
             Store::Staged(buffer) => (buffer.capacity(), buffer.capacity()),
             Store::Heap(_) => (len, account.budget().weight_of(len)),
         };
@@ -232,7 +240,7 @@ impl Offers {
     ) -> Result<(), RpcError> {
         let mut outgoing = self.take(index).ok_or(RpcError::Ended)?;
         let remote = self.open(wire, &mut outgoing);
-        let len = outgoing.store.bytes().len() as u32;
+        let len = outgoing.store.len() as u32;
         self.by_slot[index] = Some(outgoing);
         let (remote, mut label) = (remote?, Label::unpack(header.label));
         label.flags |= flag::LARGE | if remote.is_none() { flag::IN_PIECES } else { 0 };
@@ -262,8 +270,10 @@ impl Offers {
                     }
                 })?;
         }
-        let (Store::Lent(buffer) | Store::Staged(buffer)) = &outgoing.store else {
-            return Ok(None);
+        let buffer = match &outgoing.store {
+            Store::Lent(buffer) | Store::Staged(buffer) => buffer,
+            Store::Device(buffer) => return Ok(buffer.readable_in(wire.channel.link.domain())),
+            Store::Heap(_) => return Ok(None),
         };
         let Some(window) = &mut outgoing.window else { return Ok(Some(buffer.remote())) };
         if outgoing.bound.is_none() {
@@ -299,9 +309,17 @@ impl Offers {
     /// The peer asks for a slot's payload in pieces, from `offset` on.
     pub fn on_want(&mut self, wire: &mut Wire, index: usize, offset: u32) -> Result<(), Violation> {
         let outgoing = self.by_slot.get_mut(index).and_then(Option::as_mut);
-        let is_new =
-            |it: &&mut Outgoing| it.sent.is_none() && (offset as usize) < it.store.bytes().len();
-        outgoing.filter(is_new).ok_or(Violation::State)?.sent = Some(offset as usize);
+        let is_new = |it: &&mut Outgoing| it.sent.is_none() && (offset as usize) < it.store.len();
+        let outgoing = outgoing.filter(is_new).ok_or(Violation::State)?;
+        if let Store::Device(buffer) = &outgoing.store {
+            let Ok(bytes) = wire.copier.read(buffer) else {
+                // An offer cannot be taken back, and the peer would wait for its pieces in vain.
+                wire.channel.link.abort();
+                return Ok(());
+            };
+            (outgoing.store, wire.has_returned_buffer) = (Store::Heap(bytes), true);
+        }
+        outgoing.sent = Some(offset as usize);
         self.sending.push_back(index as u16);
         wire.needs_upkeep = true;
         Ok(())
@@ -315,7 +333,7 @@ impl Offers {
     }
 
     fn recall(&mut self, wire: &mut Wire, index: usize, outgoing: Outgoing) -> bool {
-        if outgoing.sent.is_some_and(|sent| sent < outgoing.store.bytes().len()) {
+        if outgoing.sent.is_some_and(|sent| sent < outgoing.store.len()) {
             self.sending.retain(|&other| usize::from(other) != index);
         }
         wire.needs_upkeep = true;
@@ -347,7 +365,7 @@ impl Offers {
         wire.counters.bytes_released.add(size as u64);
         wire.has_news = true;
         match store {
-            Store::Lent(_) => wire.has_returned_buffer = true,
+            Store::Lent(_) | Store::Device(_) => wire.has_returned_buffer = true,
             Store::Staged(buffer) => wire.staging.put(buffer),
             Store::Heap(_) => {}
         }

@@ -10,10 +10,10 @@ use core::mem;
 use bluebell_layouts::rpc::{Header, Label, kind, whose};
 
 use super::{Offered, READ_ID};
-use crate::queue::Landing;
+use crate::queue::{Block, Landing};
 use crate::rpc::wire::Wire;
 use crate::rpc::{RpcError, Violation};
-use crate::{Buffer, PostError, RemoteSpan};
+use crate::{PostError, RemoteSpan};
 
 /// The longest READ into the program's buffer, and into one of ours.
 const DIRECT_PIECE: usize = 256 << 10;
@@ -42,7 +42,7 @@ impl Target {
 pub(in crate::rpc) enum Landed {
     /// It has room for the head behind them.
     Heap(Vec<u8>),
-    Buffer(Buffer),
+    Buffer(Block),
 }
 
 /// Those, or [`RpcError::Cancelled`] if they were no longer wanted, or why there is no room for them.
@@ -87,14 +87,15 @@ impl Pull {
     }
 
     /// Copies the next bytes in.
-    fn append(&mut self, bytes: &[u8]) {
+    fn append(&mut self, wire: &mut Wire, bytes: &[u8]) {
         match &mut self.sink {
             Sink::Heap(heap) => heap.extend_from_slice(bytes),
             Sink::Buffer(landing) => {
-                let room = landing
-                    .bytes()
-                    .and_then(|all| all.get_mut(self.landed..)?.get_mut(..bytes.len()));
-                room.into_iter().for_each(|room| room.copy_from_slice(bytes));
+                let written =
+                    landing.block().map(|block| wire.copier.write(block, self.landed, bytes));
+                if let Some(Err(error)) = written {
+                    self.sink = Sink::Failed(error);
+                }
             }
             Sink::Failed(_) => {}
         }
@@ -107,7 +108,7 @@ impl Pull {
             _ if !is_wanted => Err(RpcError::Cancelled),
             Sink::Heap(bytes) => Ok(Landed::Heap(bytes)),
             Sink::Buffer(landing) => {
-                landing.into_buffer().map(Landed::Buffer).ok_or(RpcError::Cancelled)
+                landing.into_block().map(Landed::Buffer).ok_or(RpcError::Cancelled)
             }
             Sink::Failed(error) => Err(error),
         }
@@ -165,7 +166,7 @@ impl Pulls {
         wire: &mut Wire,
         (target, tag): (Target, u64),
         offered: Offered<'_>,
-        buffer: Option<Buffer>,
+        buffer: Option<Block>,
     ) {
         let (len, mut heap) = (offered.rest(), Vec::new());
         let sink = match buffer {
@@ -205,9 +206,9 @@ impl Pulls {
     pub fn on_read(&mut self, wire: &mut Wire) {
         let Some(Read { target, len, bounce }) = self.reads.pop_front() else { return };
         let Some(pull) = self.get(target) else { return };
-        match bounce.and_then(Landing::into_buffer) {
+        match bounce.and_then(into_bounce) {
             Some(bounce) => {
-                pull.append(&bounce);
+                pull.append(wire, &bounce);
                 wire.counters.bytes_copied.add(len as u64);
                 wire.staging.put(bounce);
             }
@@ -242,7 +243,7 @@ impl Pulls {
         if !(1..=pull.source.len() - pull.landed).contains(&bytes.len()) {
             return Err(Violation::Length);
         }
-        pull.append(bytes);
+        pull.append(wire, bytes);
         pull.posted = pull.landed;
         if self.landed.back() != Some(&target) {
             self.landed.push_back(target);
@@ -335,7 +336,7 @@ impl Pulls {
             (Means::Direct, Sink::Buffer(landing)) => landing.read(pull.posted, piece, READ_ID),
             _ => match wire.staging.take(&wire.channel.link, len) {
                 Some(buffer) => bounce
-                    .insert(Landing::new(buffer, wire.channel.link.queues()))
+                    .insert(Landing::new(Block::Host(buffer), wire.channel.link.queues()))
                     .read(0, piece, READ_ID),
                 None if !self.reads.is_empty() => return Ok(Turn::Blocked),
                 None if wire.has_pieces => return Ok(ask(wire, target, pull)),
@@ -346,7 +347,7 @@ impl Pulls {
             },
         };
         if let Err(error) = posted {
-            bounce.and_then(Landing::into_buffer).into_iter().for_each(|it| wire.staging.put(it));
+            bounce.and_then(into_bounce).into_iter().for_each(|it| wire.staging.put(it));
             // A full queue tells of its next completion, and receiving reports a failed one.
             let passes = matches!(error, PostError::Full | PostError::Failed);
             return if passes { Ok(Turn::Blocked) } else { Err(error) };
@@ -356,6 +357,10 @@ impl Pulls {
         self.reads.push_back(Read { target, len, bounce });
         Ok(if pull.posted < pull.source.len() { Turn::Again } else { Turn::Done })
     }
+}
+
+fn into_bounce(landing: Landing) -> Option<crate::Buffer> {
+    landing.into_block()?.into_host()
 }
 
 /// Asks for the rest of a payload in pieces.

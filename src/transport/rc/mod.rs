@@ -9,5 +9,5 @@ pub use options::QueueOptions;
 pub(crate) use options::QueueSizes;
 pub(crate) use pair::Qp;
 pub use pair::QueuePair;
-pub(super) use setup::probe_register;
+pub(super) use setup::{create, probe_register};
 pub use shared::{CompletionQueue, SharedReceiveQueue};

@@ -29,6 +29,7 @@ pub struct QueueOptions<'w> {
     max_inline: Option<usize>,
     pub(crate) max_segments: usize,
     pub(crate) auto_fence: bool,
+    pub(crate) timestamps: bool,
     pub(crate) completion_queue: Option<CompletionQueue<'w>>,
     pub(crate) shared_receive_queue: Option<SharedReceiveQueue<'w>>,
     pub(crate) route: RouteOptions,
@@ -42,6 +43,7 @@ impl Default for QueueOptions<'_> {
             max_inline: None,
             max_segments: 1,
             auto_fence: false,
+            timestamps: false,
             completion_queue: None,
             shared_receive_queue: None,
             route: RouteOptions::default(),
@@ -81,6 +83,14 @@ impl<'w> QueueOptions<'w> {
     /// polled, and nothing else. Off by default: such work may then overtake it.
     pub fn auto_fence(self, auto_fence: bool) -> Self {
         Self { auto_fence, ..self }
+    }
+
+    /// Has the device stamp its [`Completion`](crate::Completion::timestamp)s, its
+    /// [`Received`](crate::Received::timestamp)s and, in immediate mode, a
+    /// [mailbox's](crate::mailbox::Mailbox::timestamp) messages. Off by default, since such a queue pair
+    /// polls by the general path. It cannot have a [`completion_queue`](Self::completion_queue).
+    pub fn timestamps(self, timestamps: bool) -> Self {
+        Self { timestamps, ..self }
     }
 
     /// Uses a completion queue that you made and sized. By default a worker's first four queue pairs

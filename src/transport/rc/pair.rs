@@ -85,7 +85,7 @@ impl Worker {
     ) -> Result<QueuePair<'_>, Error> {
         let local = Local::resolve(self.device(), &options.route)?;
         Ok(QueuePair {
-            qp: setup::create(self, domain, options, local.port())?,
+            qp: setup::create(self.state(), domain, options, local.port(), None)?,
             local,
             worker: self,
         })
@@ -298,6 +298,11 @@ impl<'w> QueuePair<'w> {
     #[inline]
     pub(crate) fn queues(&self) -> &Rc<WorkQueues> {
         self.qp.queues()
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn local(&self) -> &Local {
+        &self.local
     }
 
     /// Drops this handle without closing the queue pair, which another hold has to do.

@@ -243,7 +243,7 @@ fn a_server_can_tell_who_is_calling() {
         let link = ConnectOptions::new().keepalive(None).timeout(LONG);
         let caller = (&hosts.near, &link.clone().greeting(name), &options);
         let (near, far): (Connection, Connection) =
-            connect::pair_with(caller, (&hosts.far, &link, &options)).unwrap();
+            rig::pair_with(caller, (&hosts.far, &link, &options)).unwrap();
         server.add(far);
         let _call = Client::new(near).call(NUMBER, &0, LONG).unwrap();
         let (_, responder) = until(|| server.try_request()?.accept(NUMBER));

@@ -96,7 +96,7 @@ fn a_client_that_does_not_pull_its_replies_gets_no_more_service() {
     let idle = hosts.near.device().worker().unwrap();
     let link = ConnectOptions::new().keepalive(None).timeout(LONG);
     let (near, far): (Connection, Connection) =
-        connect::pair_with((&idle, &link, &options), (&hosts.far, &link, &options)).unwrap();
+        rig::pair_with((&idle, &link, &options), (&hosts.far, &link, &options)).unwrap();
     let (other, mut server) = hosts.pair(&options);
     let lazy = Client::new(near);
     server.add(far);

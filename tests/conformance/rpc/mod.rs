@@ -2,6 +2,7 @@
 
 mod calls;
 mod detached;
+mod device_memory;
 mod failure;
 mod futures;
 mod large;
@@ -14,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bluebell::Worker;
-use bluebell::connect::{self, ConnectError, ConnectOptions};
+use bluebell::connect::{ConnectError, ConnectOptions};
 use bluebell::rpc::{
     Call, Client, Connection, Method, Payload, Responder, RpcError, RpcOptions, Server, Stale,
     StreamMethod, StreamResponder,
@@ -46,7 +47,7 @@ impl Hosts {
         link: &ConnectOptions<'w>,
         [near, far]: [&RpcOptions; 2],
     ) -> Result<(Connection<'w>, Connection<'w>), ConnectError> {
-        connect::pair_with((&self.near, link, near), (&self.far, link, far))
+        rig::pair_with((&self.near, link, near), (&self.far, link, far))
     }
 
     /// A new client of `server`.

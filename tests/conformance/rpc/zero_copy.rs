@@ -6,28 +6,30 @@ use bluebell::{Buffer, Domain, Pool};
 
 use super::*;
 
-const STORE: Method<(u64, [u8]), u64> = Method::new(3);
-const LOAD: Method<u64, (u64, [u8])> = Method::new(4);
-const MIB: usize = 1 << 20;
+pub const STORE: Method<(u64, [u8]), u64> = Method::new(3);
+pub const LOAD: Method<u64, (u64, [u8])> = Method::new(4);
+pub const MIB: usize = 1 << 20;
 
 /// A client and a server that each have a domain of their own making.
-struct Store<'w> {
-    client: Client<'w>,
-    server: Server<'w>,
-    near: Domain,
-    far: Domain,
+pub struct Store<'w> {
+    pub client: Client<'w>,
+    pub server: Server<'w>,
+    pub near: Domain,
+    pub far: Domain,
 }
 
 impl Hosts {
-    fn store(&self) -> Store<'_> {
+    pub fn store(&self) -> Store<'_> {
         let domains = [&self.near, &self.far].map(|worker| worker.device().domain().unwrap());
         let links = domains
             .each_ref()
             .map(|it| ConnectOptions::new().keepalive(None).timeout(LONG).domain(it));
         let options = RpcOptions::new();
-        let (near, far): (Connection, Connection) =
-            connect::pair_with((&self.near, &links[0], &options), (&self.far, &links[1], &options))
-                .unwrap();
+        let (near, far): (Connection, Connection) = crate::rig::pair_with(
+            (&self.near, &links[0], &options),
+            (&self.far, &links[1], &options),
+        )
+        .unwrap();
         let mut server = new_server();
         server.serve_head_first(STORE).serve(LOAD).add(far);
         let [near_domain, far_domain] = domains;

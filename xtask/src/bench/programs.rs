@@ -41,8 +41,13 @@ impl fmt::Display for Case {
 
 /// UCX's rows by name alone, so that it is not installed for a run that leaves them out.
 pub fn ucx_case_names() -> impl Iterator<Item = Case> {
-    let named = |shape: &str| Case { shape: shape.into(), driver: "ucx".into(), ..Case::default() };
-    WRITE_SHAPES.into_iter().map(named)
+    let named = |(shape, driver): (&str, &str)| Case {
+        shape: shape.into(),
+        driver: driver.into(),
+        ..Case::default()
+    };
+    let others = [("datagram", "ucx"), ("mailbox-immediate", "ucx"), ("rpc-immediate", "ucp")];
+    WRITE_SHAPES.map(|shape| (shape, "ucx")).into_iter().chain(others).map(named)
 }
 
 #[derive(Debug)]
@@ -64,8 +69,10 @@ impl Programs {
 
         let mut ucx_version = None;
         match with_ucx.then(|| build_ucx(stand_in)) {
-            Some(Ok((program, version))) => {
-                cases.extend(list(stand_in, &program, Some(&version))?);
+            Some(Ok((programs, version))) => {
+                for program in programs {
+                    cases.extend(list(stand_in, &program, Some(&version))?);
+                }
                 ucx_version = Some(version);
             }
             Some(Err(error)) => eprintln!("ucx: not run: {error:#}"),
@@ -112,7 +119,7 @@ fn libmlx5_version() -> Result<String> {
     Ok(library.rsplit('.').nth(1).context("libmlx5's name has no version")?.into())
 }
 
-fn build_ucx(stand_in: &StandIn) -> Result<(PathBuf, String)> {
+fn build_ucx(stand_in: &StandIn) -> Result<([PathBuf; 2], String)> {
     let (prefix, origin) = match env::var_os("UCX_PREFIX") {
         Some(prefix) => (Some(PathBuf::from(prefix)), "UCX_PREFIX"),
         None if install::has_program("micromamba") => {
@@ -123,5 +130,6 @@ fn build_ucx(stand_in: &StandIn) -> Result<(PathBuf, String)> {
     let program = build_peer(stand_in, "ucx", prefix.as_deref(), &["-luct", "-lucs"])
         .context("install micromamba or libucx-dev, or set UCX_PREFIX")?;
     let version = output(stand_in.command(&program).arg("version"))?;
-    Ok((program, format!("{} from {origin}", version.trim())))
+    let protocols = build_peer(stand_in, "ucp", prefix.as_deref(), &["-lucp", "-lucs"])?;
+    Ok(([program, protocols], format!("{} from {origin}", version.trim())))
 }

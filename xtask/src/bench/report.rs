@@ -10,8 +10,9 @@ use super::{Row, plot};
 use crate::workspace::{output, root};
 
 /// The page's tables: the name in its markers, and how the shapes that it holds begin.
-const SECTIONS: [(&str, &[&str]); 8] = [
+const SECTIONS: [(&str, &[&str]); 9] = [
     ("queues", &["inline", "signaled", "batch", "receive"]),
+    ("datagrams", &["datagram"]),
     ("mailboxes", &["mailbox"]),
     ("rpc", &["rpc"]),
     ("peers", &["peers"]),

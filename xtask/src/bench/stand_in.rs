@@ -30,10 +30,14 @@ const SYSFS: [(&str, &str); 12] = [
 ];
 
 /// Each peer at its fastest: libmlx5 without locks, UCX without its memory hooks.
-const ENVIRONMENT: [(&str, &str); 4] = [
+const ENVIRONMENT: [(&str, &str); 7] = [
     ("MLX5_SINGLE_THREADED", "1"),
     ("UCX_IB_MLX5_DEVX", "no"),
     ("UCX_MEM_EVENTS", "no"),
+    // The stand-in loses nothing, and callgrind's slowness must not look as if it did.
+    ("UCX_UD_MLX5_TIMER_TICK", "1000s"),
+    ("UCX_KEEPALIVE_INTERVAL", "inf"),
+    ("UCX_TLS", "rc_x"),
     ("UCX_WARN_UNUSED_ENV_VARS", "n"),
 ];
 

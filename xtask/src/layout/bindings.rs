@@ -5,10 +5,13 @@ use std::process::Command;
 
 use anyhow::Result;
 use bluebell_sys::layout::{self, Extent, Struct, Symbol};
-use bluebell_sys::{Mlx5, Verbs};
+use bluebell_sys::{Mlx5, RdmaCm, Verbs};
 
 use super::probe::{Subject, size_of_member};
 use crate::workspace::output;
+
+const LIBRARIES: [(&str, &[Symbol]); 3] =
+    [(Verbs::FILE, Verbs::SYMBOLS), (Mlx5::FILE, Mlx5::SYMBOLS), (RdmaCm::FILE, RdmaCm::SYMBOLS)];
 
 pub fn subjects() -> Vec<Subject> {
     layout::structs().map(structure).chain([constants(), functions()]).collect()
@@ -52,7 +55,7 @@ fn constants() -> Subject {
 
 fn functions() -> Subject {
     let mut subject = Subject::new("functions");
-    for Symbol { name, arguments, result, .. } in Verbs::SYMBOLS.iter().chain(Mlx5::SYMBOLS) {
+    for Symbol { name, arguments, result, .. } in LIBRARIES.iter().flat_map(|it| it.1) {
         let arguments: Vec<_> = arguments.iter().map(|argument| in_c(argument)).collect();
         let arguments = if arguments.is_empty() { "void".into() } else { arguments.join(", ") };
         let pointer = format!("{} (*)({arguments})", in_c(result));
@@ -66,6 +69,9 @@ fn in_c(rust_type: &str) -> String {
     if let Some(target) = rust_type.strip_prefix("*mut ") {
         return in_c(target) + " *";
     }
+    if let Some(target) = rust_type.strip_prefix("*const ") {
+        return format!("const {} *", in_c(target));
+    }
     match rust_type {
         "" | "c_void" => "void".into(),
         "c_int" => "int".into(),
@@ -76,6 +82,7 @@ fn in_c(rust_type: &str) -> String {
         "u8" | "u16" | "u32" | "u64" => format!("uint{}_t", &rust_type[1..]),
         // The exported function's header hides its argument under this name.
         "ibv_port_attr" => "struct _compat_ibv_port_attr".into(),
+        "ibv_gid" => "union ibv_gid".into(),
         name => format!("struct {name}"),
     }
 }
@@ -83,7 +90,7 @@ fn in_c(rust_type: &str) -> String {
 /// The functions whose pinned version is not the one that the headers describe, the default one.
 pub fn wrong_versions(prefix: Option<&Path>) -> Result<Vec<String>> {
     let mut wrong = Vec::new();
-    for (file, symbols) in [(Verbs::FILE, Verbs::SYMBOLS), (Mlx5::FILE, Mlx5::SYMBOLS)] {
+    for (file, symbols) in LIBRARIES {
         let path = match prefix {
             Some(prefix) => prefix.join("lib").join(file),
             None => {

@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use bluebell_mlx5::cqe::{self, ArmWord, Cqe64, Cqe128, ErrorCqe, Ownership, Syndrome};
 use bluebell_mlx5::window::{KeyContext, UmrSegment};
 use bluebell_mlx5::wqe::{
-    self, AtomicSegment, ControlSegment, ControlWord, DataSegment, Fence, Flags, InlineHeader,
-    LinkSegment, Opcode, RemoteSegment,
+    self, AddressVector, AtomicSegment, ControlSegment, ControlWord, DataSegment, Fence, Flags,
+    InlineHeader, LinkSegment, Opcode, RemoteSegment,
 };
 use bluebell_mlx5::{CompletionRing, record};
 
@@ -33,12 +33,12 @@ fn span<T, Field>(offset: usize, _field: fn(&T) -> &Field) -> Range<usize> {
 
 /// Pairs each field with the C member, or run of members, that it stands for.
 macro_rules! mirror {
-    ($type:ty = $c_name:literal { $($field:ident = $($member:ident)+,)* }) => {{
+    ($type:ty = $c_name:literal { $($field:ident = $($($member:ident).+)+,)* }) => {{
         let (c_type, size) = (concat!("struct ", $c_name), size_of::<$type>());
         let mut subject = Subject { size: Some(size), ..Subject::new(stringify!($type)) };
         subject.claim("the size", size as u64, format!("sizeof({c_type})"));
         $(
-            let members = [$(stringify!($member)),+];
+            let members = [$(stringify!($($member).+)),+];
             let offset = format!("offsetof({c_type}, {})", members[0]);
             let size = members.map(|member| size_of_member(c_type, member)).join(" + ");
             subject.field(stringify!($field), bytes!($type, $field), offset, size);
@@ -83,6 +83,18 @@ fn structs() -> Vec<Subject> {
         mirror!(AtomicSegment = "mlx5_wqe_atomic_seg" {
             swap_or_add = swap_add,
             compare = compare,
+        }),
+        mirror!(AddressVector = "mlx5_wqe_av" {
+            qkey = key.qkey.qkey,
+            qpn = dqp_dct,
+            rate_and_level = stat_rate_sl,
+            path_bits = fl_mlid,
+            lid = rlid,
+            mac = rmac,
+            traffic_class = tclass,
+            hop_limit = hop_limit,
+            global = grh_gid_fl,
+            gid = rgid,
         }),
         mirror!(DataSegment = "mlx5_wqe_data_seg" {
             byte_count = byte_count,

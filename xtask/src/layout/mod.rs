@@ -15,7 +15,7 @@ use self::probe::{Subject, Verdict};
 use crate::{install, workspace};
 
 pub const PACKAGES: &[&str] =
-    &["gcc", "libc6-dev", "binutils", "libibverbs-dev", "ibverbs-providers"];
+    &["gcc", "libc6-dev", "binutils", "libibverbs-dev", "ibverbs-providers", "librdmacm-dev"];
 
 const RECORD: &str = "layouts/wire.txt";
 

@@ -10,7 +10,8 @@ use anyhow::{Result, ensure};
 
 use crate::workspace::{output, run};
 
-const PRELUDE: &str = "#include <stddef.h>\n#include <stdio.h>\n#include <infiniband/mlx5dv.h>\n";
+const PRELUDE: &str = "#include <stddef.h>\n#include <stdio.h>\n#include <infiniband/mlx5dv.h>\n\
+                       #include <rdma/rdma_cma.h>\n";
 
 /// A struct or a group of constants, with what Rust believes about it.
 #[derive(Debug, Default)]

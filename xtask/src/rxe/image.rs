@@ -21,6 +21,7 @@ const PACKAGES: &[&str] = &[
     "ibverbs-providers",
     "ibverbs-utils",
     "perftest",
+    "rdmacm-utils",
 ];
 
 const MODULES: &[&str] = &[

@@ -24,7 +24,7 @@ pub fn rows() -> Vec<Row> {
 
 /// A command that runs what follows under `bluebell sim`.
 fn simulated(bench: &Bench, options: &[&str]) -> Result<Command> {
-    install::debian(&["ibverbs-providers"])?;
+    install::debian(&["ibverbs-providers", "librdmacm1"])?;
     let mut command = Command::new(&bench.artifacts.tool);
     command.arg("sim").args(options).arg("--");
     Ok(command)

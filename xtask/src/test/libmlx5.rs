@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::{Bench, LIMIT, Row, newest_rdma_core, run_ignored};
 use crate::{bounded, install, workspace};
 
-const PACKAGES: &[&str] = &["ibverbs-providers"];
+const PACKAGES: &[&str] = &["ibverbs-providers", "librdmacm1"];
 
 /// One run of the conformance suite.
 #[derive(Clone, Copy)]
@@ -33,15 +33,18 @@ const MIXED: Variant = Variant { rig: "libmlx5-mixed", ..DIRECT };
 
 const ANY_ORDER: &str = "--placement any-order --chaos --seed 1 --link roce";
 
+pub const THROUGH_LIBRDMACM: &[(&str, &str)] = &[("BLUEBELL_CARRIER", "librdmacm")];
+
 const VARIANTS: &[Variant] = &[
     DIRECT,
     Variant { about: "any order, RoCE", options: ANY_ORDER, ..DIRECT },
+    Variant { about: "librdmacm", environment: THROUGH_LIBRDMACM, ..DIRECT },
     Variant { about: "no write-combining", options: "--no-write-combining", ..DIRECT },
     Variant { about: "UARs used up", options: "--uars 2", ..DIRECT },
     Variant {
         about: "128-byte CQEs, write() interface",
         options: "--legacy-abi",
-        environment: &[("MLX5_CQE_SIZE", "128")],
+        environment: &[("MLX5_CQE_SIZE", "128"), ("BLUEBELL_LEGACY_ABI", "1")],
         ..DIRECT
     },
     VERBS,
@@ -68,6 +71,7 @@ pub fn rows() -> Vec<Row> {
         }),
         Row::new("rdma-core tests", |bench| {
             install::debian(&["gcc", "libc6-dev", "libibverbs-dev", "ibverbs-utils", "perftest"])?;
+            install::debian(&["rdmacm-utils"])?;
             install::debian(PACKAGES)?;
             run_ignored(bench, "rdma_core", |test| Command::new(test))
         }),

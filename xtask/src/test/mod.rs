@@ -79,9 +79,9 @@ fn rows() -> Result<Vec<Row>> {
                 record: false,
             })
         }),
-        Row::new("verbs programs", |bench| programs::run(&bench.artifacts.tool, None)),
+        Row::new("verbs programs", |bench| programs::run(&bench.artifacts, None)),
         Row::new("verbs programs, rdma-core 65", |bench| {
-            programs::run(&bench.artifacts.tool, Some(newest_rdma_core()?))
+            programs::run(&bench.artifacts, Some(newest_rdma_core()?))
         }),
         Row::new("differential", |bench| {
             differential::check(bench.artifacts.test("differential")?, &[])

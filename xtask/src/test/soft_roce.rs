@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use super::libmlx5::THROUGH_LIBRDMACM;
 use super::{Bench, LIMIT, Row, run_ignored};
 use crate::rxe::{self, Lab, Name, scenario};
 use crate::{bounded, workspace};
@@ -20,6 +21,16 @@ pub fn rows() -> Result<Vec<Row>> {
                 }
                 None => with_guest(bench, |lab| bounded::run(&mut in_guest(lab, suite), LIMIT)),
             }
+        }),
+        Row::new("rxe, librdmacm", |bench| {
+            with_guest(bench, |lab| {
+                let mut command = in_guest(lab, bench.artifacts.test("conformance")?);
+                command.envs(THROUGH_LIBRDMACM.iter().copied());
+                bounded::run(
+                    command.args(["connect::", "mailbox::typed", "snapshot::", "rpc::calls"]),
+                    LIMIT,
+                )
+            })
         }),
         // These change the network, so they never run on the host.
         Row::new("rxe tests", |bench| {

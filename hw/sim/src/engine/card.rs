@@ -19,6 +19,8 @@ pub(crate) struct Card {
     pub is_removed: bool,
     pub(super) frozen: bool,
     pub(super) registrations: u8,
+    /// The multicast groups that its ports have joined, once for each join.
+    pub joins: Vec<(u8, [u8; 16])>,
     // Different ranges, so that a driver that mixes up two kinds of number is found out.
     pub(super) pds: Table<Pd, 0x10>,
     pub(super) mrs: Table<Mr, 0x1800>,
@@ -47,6 +49,7 @@ impl Engine {
             is_removed: false,
             frozen: false,
             registrations: 0,
+            joins: Vec::new(),
             pds: Table::default(),
             mrs: Table::default(),
             mws: Table::default(),

@@ -184,7 +184,9 @@ impl Engine {
         let init = &self[id].init;
         let number = if cqe.kind == Kind::Requester { init.send_cq } else { init.receive_cq };
         let srq = if let Receives::Shared(srq) = init.receives { srq } else { 0 };
-        let entry = cqe.encode(id.qpn, init.user_index.unwrap_or(srq), self.clock.cycles());
+        let cycles = self.clock.cycles();
+        let entry = cqe.encode(id.qpn, init.user_index.unwrap_or(srq), cycles);
+        self.process(self[id].owner).show_counter(cycles);
         if self.cards[id.card].cqs[number].broken {
             return self.fail_fatally(id);
         }

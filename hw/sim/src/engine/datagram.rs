@@ -11,6 +11,11 @@ use crate::{Access, Gid, GidKind, GlobalRoute, LinkLayer, Path, Sabotage, Syndro
 const GRH: usize = 40;
 const MULTICAST_QPN: u32 = 0xff_ffff;
 
+/// Whether a GID is a multicast group's. On RoCE v2 that may be a mapped IPv4 address.
+pub(super) fn is_group(gid: [u8; 16]) -> bool {
+    std::net::Ipv6Addr::from(gid).to_canonical().is_multicast()
+}
+
 fn decode_path(vector: &[u8], port: u8, link_layer: LinkLayer) -> Path {
     let word = be::<4>(vector, 28) as u32;
     let ethernet = link_layer == LinkLayer::Ethernet;
@@ -108,8 +113,11 @@ impl Engine {
         if let (MULTICAST_QPN, Some(route)) = (qpn, path.global) {
             let members = |card: usize| {
                 let up = |port| {
+                    // A card loops a group's packets back by itself, but a switch has to be told.
+                    let has_joined = self.cards[card].joins.contains(&(port, route.gid));
                     let ends = (self.cards[from].port(path.port), self.cards[card].port(port));
-                    matches!(ends, (Ok(from), Ok(to)) if len.max(1) <= from.mtu_to(to) as usize)
+                    (has_joined || (card, port) == (from, path.port))
+                        && matches!(ends, (Ok(from), Ok(to)) if len.max(1) <= from.mtu_to(to) as usize)
                 };
                 let qps = &self.cards[card].qps;
                 let qpns =

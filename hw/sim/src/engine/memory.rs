@@ -63,7 +63,7 @@ impl Engine {
         Ok(())
     }
 
-    pub fn register(&mut self, owner: Owner, init: &MrInit) -> Result<u32, Errno> {
+    pub fn register(&mut self, owner: Owner, init: &MrInit, pins: bool) -> Result<u32, Errno> {
         self.named_pd(owner, init.pd)?;
         let writable = init.access.contains(Access::LOCAL_WRITE);
         if init.len == 0
@@ -74,7 +74,8 @@ impl Engine {
             return Err(Errno::INVALID);
         }
         self.cards[owner.card].mrs.check_room()?;
-        let charge = self.process_mut(owner).pin(&[(init.address, init.len)], writable)?;
+        let pinned = (init.address, if pins { init.len } else { 0 });
+        let charge = self.process_mut(owner).pin(&[pinned], writable)?;
         let unmappings = self.process(owner).space.unmappings();
         let card = &mut self.cards[owner.card];
         card.pds[init.pd].users += 1;
@@ -105,7 +106,7 @@ impl Engine {
             return Err(Errno::BUSY);
         }
         // Register the new memory under a spare key, then let that key take the old memory away.
-        let spare = self.register(owner, init)?;
+        let spare = self.register(owner, init, true)?;
         let mrs = &mut self.cards[owner.card].mrs;
         let (old, new) = (mrs[key >> 8], mrs[spare >> 8]);
         (mrs[key >> 8], mrs[spare >> 8]) = (Mr { key, ..new }, Mr { key: spare, ..old });

@@ -35,7 +35,9 @@ use fastrand::Rng;
 
 use self::card::Card;
 use self::clock::Clock;
-pub(crate) use self::clock::{COUNTER_KHZ, COUNTER_MASK, cycles_at};
+#[cfg(test)]
+pub(crate) use self::clock::cycles_at;
+pub use self::clock::{COUNTER_KHZ, ClockPage};
 use self::doorbell::Uar;
 use self::memory::Keyed;
 pub(crate) use self::process::Owner;
@@ -115,6 +117,7 @@ impl Engine {
         if let Clock::Virtual(now) = &mut self.clock {
             *now = now.saturating_add(TICK);
         }
+        self.show_counters();
         let mut busy = self.watch_pages();
         self.fire_timers();
         busy |= self.poll_failed();

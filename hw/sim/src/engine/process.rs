@@ -2,9 +2,10 @@
 
 use std::cell::Cell;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::{Engine, QpId};
-use crate::{AddressSpace, AsyncKind, Errno, Event, EventSink, Extent};
+use crate::{AddressSpace, AsyncKind, Errno, Event, EventSink, Extent, UarPage};
 
 const PAGE: u64 = 4096;
 
@@ -18,6 +19,8 @@ pub(crate) struct Owner {
 
 pub(crate) struct Process {
     pub memlock: Option<u64>,
+    /// Where its programs read the card's counter.
+    pub counter: Option<Arc<dyn UarPage>>,
     pub(super) card: usize,
     pub(super) locked: u64,
     pub(super) space: Arc<dyn AddressSpace>,
@@ -38,6 +41,12 @@ impl Process {
 
     pub(super) fn scatter_in_order(&self, extents: &[Extent], from: &[u8]) -> Result<(), Errno> {
         self.space.write_in_order(extents, from).inspect_err(|errno| self.note(*errno))
+    }
+
+    pub(super) fn show_counter(&self, cycles: u64) {
+        if let Some(page) = &self.counter {
+            page.words()[0].store(cycles.to_be(), Ordering::Release);
+        }
     }
 
     fn note(&self, errno: Errno) {
@@ -122,8 +131,14 @@ impl Engine {
         self.processes.check_room()?;
         let serial = self.next_serial();
         let dead = Cell::new(false);
-        let process = Process { memlock: None, card, locked: 0, space, events, serial, dead };
+        let process =
+            Process { memlock: None, counter: None, card, locked: 0, space, events, serial, dead };
         Ok(Owner { card, process: self.processes.insert(process), serial })
+    }
+
+    pub fn show_counters(&self) {
+        let watching = self.processes.iter().filter(|(_, process)| process.counter.is_some());
+        watching.for_each(|(_, process)| process.show_counter(self.clock.cycles()));
     }
 
     pub(super) fn contexts_of(&self, card: usize) -> Vec<Owner> {

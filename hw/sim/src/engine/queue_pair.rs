@@ -241,7 +241,7 @@ impl Engine {
         group: [u8; 16],
     ) -> Result<(), Errno> {
         let id = self.named_qp(owner, qpn)?;
-        if self[id].init.transport != Transport::Ud || group[0] != 0xff {
+        if self[id].init.transport != Transport::Ud || !super::datagram::is_group(group) {
             return Err(Errno::INVALID);
         }
         if !self[id].groups.contains(&group) {

@@ -1,6 +1,7 @@
 //! The way from one port to another: networks, addresses and partitions.
 
 use super::card::Card;
+use super::datagram::is_group;
 use super::{Engine, QpId};
 use crate::{Errno, Gid, LinkLayer, Path, Port, PortState, Standing};
 
@@ -31,7 +32,7 @@ impl Port {
     }
 
     /// The longest packet that gets from here to `other`, or 0 if none does.
-    pub(super) fn mtu_to(&self, other: &Self) -> u32 {
+    pub(crate) fn mtu_to(&self, other: &Self) -> u32 {
         let is_up = self.state == PortState::Active && other.state == PortState::Active;
         // A card loops back what a port sends to itself.
         let is_whole = std::ptr::eq(self, other) || !(self.is_cut || other.is_cut);
@@ -79,6 +80,7 @@ impl Engine {
         match (port.link_layer, global.gid) {
             (LinkLayer::InfiniBand, _) => Ok([0; 6]),
             (_, [0xff, .., a, b, c, d]) => Ok([0x33, 0x33, a, b, c, d]),
+            (_, group @ [.., b, c, d]) if is_group(group) => Ok([1, 0, 0x5e, b & 0x7f, c, d]),
             _ => {
                 let to = self.route(card, path).ok_or(Errno::TIMED_OUT)?;
                 let guid = self.cards[to.card].config.guid.to_be_bytes();

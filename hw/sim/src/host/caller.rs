@@ -38,6 +38,9 @@ pub(super) trait Program {
     /// The file behind one of its descriptors.
     fn file(&self, fd: i64) -> Result<FileId>;
 
+    /// Opens that file afresh, to read and write.
+    fn reopen(&self, fd: i32) -> Result<File>;
+
     /// Gives it a copy of `fd` that closes on exec, and returns its number.
     fn give(&self, fd: BorrowedFd<'_>) -> Result<u32>;
 

@@ -9,12 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use zerocopy::IntoBytes;
 
 use super::abi::mlx5::ClockInfo;
-use crate::engine::{COUNTER_KHZ, COUNTER_MASK, cycles_at};
-
-const SHIFT: u32 = 23;
-const MULTIPLIER: u64 = ((1_000_000 << SHIFT) + COUNTER_KHZ / 2) / COUNTER_KHZ;
-/// The cycles between two refreshes: half of those whose product with the multiplier overflows.
-const PERIOD: u64 = (u64::MAX >> 1) / MULTIPLIER;
+use crate::{COUNTER_KHZ, ClockPage};
 
 /// The time of day at which a fabric started.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,19 +23,18 @@ impl Epoch {
 
     /// The page as it was last refreshed, when the fabric has run for `age`.
     pub(super) fn page(self, age: Duration) -> ClockInfo {
-        let refreshes = (cycles_at(age.as_nanos() as u64) - cycles_at(0)) / PERIOD;
-        let scaled = u128::from(refreshes * PERIOD) * u128::from(MULTIPLIER);
+        let page = ClockPage::at(age);
         ClockInfo {
-            sign: 2 * refreshes as u32,
+            sign: 2 * page.refreshes as u32,
             reserved: 0,
-            nsec: (self.0.as_nanos() + (scaled >> SHIFT)) as u64,
-            cycles: (cycles_at(0) + refreshes * PERIOD) & COUNTER_MASK,
-            frac: scaled as u64 % (1 << SHIFT),
-            mult: MULTIPLIER as u32,
-            shift: SHIFT,
-            mask: COUNTER_MASK,
+            nsec: self.0.as_nanos() as u64 + page.nanos,
+            cycles: page.cycles,
+            frac: page.fraction,
+            mult: ClockPage::MULTIPLIER as u32,
+            shift: ClockPage::SHIFT,
+            mask: ClockPage::MASK,
             // In jiffies, which are milliseconds at HZ=1000.
-            overflow_period: PERIOD / COUNTER_KHZ,
+            overflow_period: ClockPage::PERIOD / COUNTER_KHZ,
         }
     }
 }
@@ -56,6 +50,7 @@ pub(super) fn publish(file: &File, offset: u64, page: &ClockInfo) -> io::Result<
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::engine::cycles_at;
 
     #[test]
     fn a_current_page_converts_any_timestamp_and_a_stale_one_overflows() {

@@ -6,16 +6,21 @@ pub(super) use crate::Errno;
 
 pub(super) type Result<T> = std::result::Result<T, Errno>;
 
+pub(super) const EADDRINUSE: Errno = Errno(libc::EADDRINUSE);
+pub(super) const EADDRNOTAVAIL: Errno = Errno(libc::EADDRNOTAVAIL);
+pub(super) const EAGAIN: Errno = Errno(libc::EAGAIN);
 pub(super) const EBADF: Errno = Errno(libc::EBADF);
 pub(super) const EBUSY: Errno = Errno(libc::EBUSY);
 pub(super) const EFAULT: Errno = Errno(libc::EFAULT);
 pub(super) const EINVAL: Errno = Errno(libc::EINVAL);
 pub(super) const EMFILE: Errno = Errno(libc::EMFILE);
+pub(super) const ENETUNREACH: Errno = Errno(libc::ENETUNREACH);
 pub(super) const ENODATA: Errno = Errno(libc::ENODATA);
 pub(super) const ENODEV: Errno = Errno(libc::ENODEV);
 pub(super) const ENOENT: Errno = Errno(libc::ENOENT);
 pub(super) const ENOMEM: Errno = Errno(libc::ENOMEM);
 pub(super) const ENOSPC: Errno = Errno(libc::ENOSPC);
+pub(super) const ENOSYS: Errno = Errno(libc::ENOSYS);
 pub(super) const ENOTTY: Errno = Errno(libc::ENOTTY);
 pub(super) const EOPNOTSUPP: Errno = Errno(libc::EOPNOTSUPP);
 pub(super) const EPERM: Errno = Errno(libc::EPERM);

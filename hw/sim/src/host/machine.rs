@@ -73,7 +73,7 @@ impl Machine {
     pub(super) fn serve(&self, programs: Programs<'_>, kernel: Kernel, stop: BorrowedFd<'_>) {
         let (Kernel { watcher, switchboard, inbox }, programs) = (kernel, &programs);
         thread::scope(|scope| {
-            scope.spawn(|| Node::new(self, programs, watcher).serve(inbox));
+            scope.spawn(|| Node::new(self, programs, watcher, &inbox).serve(inbox));
             switchboard.run(self, programs, stop);
         });
     }

@@ -1,11 +1,13 @@
 //! Programs' memory as the card reaches it.
 
+use std::fs::File;
 use std::io::{self, IoSlice};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 use super::caller::{Caller, MemoryFile};
+use super::dma_buf::{Attachment, DmaBufs};
 use super::errno::{EFAULT, EINVAL, ENOMEM, Errno, Result, require};
 use super::os;
 use super::unmapped::{self, Unmapped, Unmappings};
@@ -13,6 +15,8 @@ use crate::{AddressSpace, Extent};
 
 /// No user address has more bits than this, so the card's addresses keep a process above them.
 pub(super) const ADDRESS_BITS: u32 = 57;
+/// In place of a process, for the addresses of dma-bufs.
+const DMA_BUFS: usize = (1 << (u64::BITS - ADDRESS_BITS)) - 1;
 const CACHE_LINE: u64 = 64;
 /// The smallest page of any processor.
 const PAGE: u64 = 4096;
@@ -24,7 +28,10 @@ const WORD: usize = 8;
 /// never comes to mean another program, whether by `exec` or by the reuse of the id. Only words
 /// are written by the id, just after the file has shown that the program is still there.
 #[derive(Debug, Default)]
-pub(super) struct Memory(RwLock<Vec<Sharer>>);
+pub(super) struct Memory {
+    sharers: RwLock<Vec<Sharer>>,
+    dma_bufs: Arc<DmaBufs>,
+}
 
 #[derive(Debug)]
 struct Sharer {
@@ -112,17 +119,22 @@ impl Memory {
         let is_caller = |sharer: &Sharer| sharer.process == process && sharer.memory.is_alive();
         let (known, count) = (self.sharers().iter().position(is_caller), self.sharers().len());
         if known.is_none() {
-            require(count < 1 << (u64::BITS - ADDRESS_BITS), ENOMEM)?;
+            require(count < DMA_BUFS, ENOMEM)?;
             // Before the lock is taken: this can wait for a host, and the cards must not.
             let (memory, unmapped) = (caller.open_memory()?, unmappings.watch(process));
-            let mut sharers = self.0.write().unwrap_or_else(PoisonError::into_inner);
+            let mut sharers = self.sharers.write().unwrap_or_else(PoisonError::into_inner);
             sharers.push(Sharer { process, memory, unmapped });
         }
         Ok((known.unwrap_or(count) as u64) << ADDRESS_BITS)
     }
 
+    /// Gives `len` bytes of a dma-buf an address of the card's.
+    pub(super) fn attach(&self, file: File, offset: u64, len: u64) -> Result<Attachment> {
+        self.dma_bufs.attach((DMA_BUFS as u64) << ADDRESS_BITS, file, offset, len)
+    }
+
     fn sharers(&self) -> RwLockReadGuard<'_, Vec<Sharer>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+        self.sharers.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn access(
@@ -130,6 +142,9 @@ impl Memory {
         address: u64,
         copy: impl FnOnce(&MemoryFile, u64) -> Result<()>,
     ) -> Result<()> {
+        if split(address).0 == DMA_BUFS {
+            return self.dma_bufs.access(address, copy);
+        }
         let (sharers, (index, address)) = (self.sharers(), split(address));
         copy(&sharers.get(index).ok_or(EFAULT)?.memory, address)
     }
@@ -225,7 +240,8 @@ mod tests {
     }
 
     fn only(memory: MemoryFile) -> Memory {
-        Memory(vec![Sharer { process: 0, memory, unmapped: Arc::default() }].into())
+        let sharers = vec![Sharer { process: 0, memory, unmapped: Arc::default() }].into();
+        Memory { sharers, ..Memory::default() }
     }
 
     fn extent(words: &[AtomicU64], offset: usize, len: usize) -> Extent {

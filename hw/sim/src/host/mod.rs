@@ -2,7 +2,7 @@
 //!
 //! A seccomp filter (`filter`, `seccomp`) pauses the few system calls by which libibverbs reaches
 //! a device. One thread sorts them (`switchboard`), and another serves those that are meant for
-//! the device (`node`, `uverbs`) with the card's commands. The card then reads rings and moves
+//! the device (`node`, `uverbs`) or the connection manager (`cm`). The card then reads rings and moves
 //! data in the programs' own memory (`memory`), and doorbells are stores to shared pages, so the
 //! data path makes no system call, as on hardware.
 //!
@@ -15,6 +15,8 @@ mod caller;
 mod channel;
 mod children;
 mod clock;
+mod cm;
+mod dma_buf;
 mod errno;
 mod events;
 mod filter;

@@ -8,6 +8,7 @@ use std::thread;
 
 use super::abi::mlx5::ClockInfo;
 use super::clock::Epoch;
+use super::cm::Manager;
 use super::ip::Aliases;
 use super::machine::Machine;
 use super::{Error, Faulty, Options, lock, os};
@@ -19,6 +20,7 @@ pub(super) struct Network {
     pub fabric: Fabric,
     pub epoch: Epoch,
     pub aliases: Aliases,
+    pub connections: Mutex<Manager>,
     /// Those of its first host, whose chaos and sabotage are all the cards'.
     options: Options,
     machines: Mutex<Vec<Weak<Machine>>>,
@@ -46,6 +48,7 @@ impl Network {
             fabric,
             epoch,
             aliases: Aliases::new(),
+            connections: Mutex::default(),
             options,
             machines: Mutex::default(),
         }))

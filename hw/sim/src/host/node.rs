@@ -13,6 +13,7 @@ use std::sync::mpsc::TryRecvError;
 use std::time::{Duration, Instant};
 
 use super::caller::{FileId, Program};
+use super::cm::ManagerNode;
 use super::errno::{Errno, Result};
 use super::filter::Operation;
 use super::machine::{Machine, Programs};
@@ -20,7 +21,7 @@ use super::os;
 use super::paused::Paused;
 use super::pinning::Ledger;
 use super::seccomp::Answer;
-use super::switchboard::{Inbox, Job, stat_node};
+use super::switchboard::{Inbox, Job, stat_manager, stat_node};
 use super::uverbs::{Device, Opening, Verbs};
 
 /// How often findings are printed, and events that found their pipe full are retried.
@@ -33,40 +34,54 @@ pub(super) struct Node<'a> {
     watches: BTreeMap<i32, FileId>,
     openings: BTreeMap<FileId, (&'a Device, Opening)>,
     ledger: Ledger,
+    manager: ManagerNode<'a>,
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn new(machine: &'a Machine, programs: &'a Programs<'a>, watcher: File) -> Self {
+    pub(super) fn new(
+        machine: &'a Machine,
+        programs: &'a Programs<'a>,
+        watcher: File,
+        inbox: &Inbox,
+    ) -> Self {
         let (watches, openings) = Default::default();
         let ledger = Ledger::new(machine.unmappings.clone());
-        Self { machine, programs, watcher, watches, openings, ledger }
+        let manager = ManagerNode::new(machine, programs, inbox.bell.clone());
+        Self { machine, programs, watcher, watches, openings, ledger, manager }
     }
 
     /// Returns when the switchboard has.
-    pub(super) fn serve(mut self, mut inbox: Inbox) {
+    pub(super) fn serve(mut self, inbox: Inbox) {
         os::wake_promptly();
         let mut tidied = Instant::now();
         loop {
             let job = inbox.jobs.try_recv();
             // A program that closed the device and then called us must find it closed.
             self.release_closed();
+            self.manager.resume();
             match job {
                 Ok((call, job)) => {
                     let caller = self.programs.paused(&call);
                     // A bug of ours must not leave the caller paused for ever.
                     let answer = catch_unwind(AssertUnwindSafe(|| self.answer(&caller, job)));
-                    let answer = answer.unwrap_or(Answer::Return(Err(Errno::IO)));
-                    self.programs.listener.answer(&call, answer);
+                    if let Some(answer) = answer.unwrap_or(Some(Answer::Return(Err(Errno::IO)))) {
+                        self.programs.listener.answer(&call, answer);
+                    }
                 }
                 Err(TryRecvError::Empty) => {
-                    os::poll([inbox.bell.as_fd(), self.watcher.as_fd()], Some(HOUSEKEEPING));
-                    let _ = inbox.bell.read(&mut [0; 8]);
+                    let fds = [inbox.bell.as_fd(), self.watcher.as_fd()];
+                    os::poll_all(
+                        fds.into_iter().chain(self.manager.descriptors()),
+                        Some(HOUSEKEEPING),
+                    );
+                    let _ = (&*inbox.bell).read(&mut [0; 8]);
                 }
                 Err(TryRecvError::Disconnected) => return self.print_findings(),
             }
             if tidied.elapsed() >= HOUSEKEEPING {
                 tidied = Instant::now();
                 self.print_findings();
+                self.manager.tidy();
                 let clock = self.machine.network.clock_page();
                 self.openings.values_mut().for_each(|(_, opening)| opening.tidy(&clock));
             }
@@ -92,20 +107,39 @@ impl<'a> Node<'a> {
         }
     }
 
-    fn answer(&mut self, caller: &Paused<'_>, job: Job) -> Answer {
+    /// `None` if the caller is to wait.
+    fn answer(&mut self, caller: &Paused<'_>, job: Job) -> Option<Answer> {
         let (fd, operation) = match job {
             Job::Open { device, close_on_exec } => {
-                return Answer::Return(self.open(
-                    caller,
-                    &self.machine.devices[device],
-                    close_on_exec,
-                ));
+                let device = &self.machine.devices[device];
+                return Some(Answer::Return(self.open(caller, device, close_on_exec)));
+            }
+            Job::OpenManager { close_on_exec } => {
+                return Some(Answer::Return(self.manager.open(caller, close_on_exec)));
             }
             Job::OnDescriptor(fd, operation) => (fd, operation),
         };
-        let Some(&mut (device, ref mut opening)) =
-            caller.file(fd.into()).ok().and_then(|id| self.openings.get_mut(&id))
-        else {
+        let Ok(file) = caller.file(fd.into()) else { return Some(Answer::Proceed) };
+        Some(match operation {
+            _ if !self.manager.has(file) => self.answer_for_device(caller, (fd, file), operation),
+            Operation::Write { bytes, len } => {
+                self.manager.write(caller, (fd, file), (bytes, len))?
+            }
+            Operation::Stat { status } => Answer::Return(stat_manager(caller, status)),
+            Operation::Duplicate { lowest, close_on_exec } => {
+                self.duplicate(caller, fd, lowest, close_on_exec)
+            }
+            Operation::Ioctl { .. } | Operation::Map { .. } => Answer::Proceed,
+        })
+    }
+
+    fn answer_for_device(
+        &mut self,
+        caller: &Paused<'_>,
+        (fd, file): (u32, FileId),
+        operation: Operation,
+    ) -> Answer {
+        let Some(&mut (device, ref mut opening)) = self.openings.get_mut(&file) else {
             return Answer::Proceed;
         };
         let mut verbs = Verbs { device, ledger: &mut self.ledger, opening, caller };
@@ -122,17 +156,21 @@ impl<'a> Node<'a> {
                 Ok(()) => return Answer::Proceed,
                 Err(error) => Err(error),
             },
-            // A copy outside the reserved range would still take `ioctl`, but nothing else.
             Operation::Duplicate { lowest, close_on_exec } => {
-                let range = self.programs.reserved.start.max(lowest)..self.programs.reserved.end;
-                match caller.copy(fd) {
-                    Ok(copy) if !range.is_empty() => {
-                        caller.give_within(copy.as_fd(), range, close_on_exec).map(u64::from)
-                    }
-                    _ => return Answer::Proceed,
-                }
+                return self.duplicate(caller, fd, lowest, close_on_exec);
             }
         })
+    }
+
+    /// A copy outside the reserved range would still take `ioctl`, but nothing else.
+    fn duplicate(&self, caller: &Paused<'_>, fd: u32, lowest: u32, close_on_exec: bool) -> Answer {
+        let range = self.programs.reserved.start.max(lowest)..self.programs.reserved.end;
+        match caller.copy(fd) {
+            Ok(copy) if !range.is_empty() => Answer::Return(
+                caller.give_within(copy.as_fd(), range, close_on_exec).map(u64::from),
+            ),
+            _ => Answer::Proceed,
+        }
     }
 
     fn open(

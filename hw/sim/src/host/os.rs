@@ -93,16 +93,26 @@ pub(super) fn poll<const N: usize>(
     fds: [BorrowedFd<'_>; N],
     timeout: Option<Duration>,
 ) -> [i16; N] {
-    let mut fds =
-        fds.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
+    let states = poll_all(fds, timeout);
+    std::array::from_fn(|index| states[index])
+}
+
+/// As [`poll`], for any number.
+pub(super) fn poll_all<'a>(
+    fds: impl IntoIterator<Item = BorrowedFd<'a>>,
+    timeout: Option<Duration>,
+) -> Vec<i16> {
+    let watch =
+        |fd: BorrowedFd<'_>| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let mut fds = Vec::from_iter(fds.into_iter().map(watch));
     let timeout = timeout.map(|time| libc::timespec {
         tv_sec: time.as_secs() as _,
         tv_nsec: time.subsec_nanos() as _,
     });
     let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
-    // SAFETY: the array holds `N` entries, and the timeout is null or outlives the call.
-    unsafe { libc::ppoll(fds.as_mut_ptr(), N as _, timeout, ptr::null()) };
-    fds.map(|fd| fd.revents)
+    // SAFETY: the count is the vector's, and the timeout is null or outlives the call.
+    unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, timeout, ptr::null()) };
+    fds.iter().map(|fd| fd.revents).collect()
 }
 
 /// Asks that this thread, and those it starts, get a core as soon as they wake, even from programs

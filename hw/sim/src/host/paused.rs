@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 
 use super::caller::{FileId, MemoryFile, Program};
-use super::errno::{EBADF, EFAULT, EMFILE, Result, require};
-use super::mappings;
+use super::errno::{EBADF, EFAULT, EINVAL, EMFILE, Result, require};
 use super::seccomp::{Call, Listener};
 use super::tracer::Tracer;
+use super::{mappings, os};
 
 /// The bit of `CAP_IPC_LOCK` in a capability set.
 const MAY_LOCK_MEMORY: u64 = 1 << 14;
@@ -38,6 +38,23 @@ impl Paused<'_> {
     /// A copy of one of its descriptors.
     pub(super) fn copy(&self, fd: u32) -> Result<OwnedFd> {
         self.tracer.copy_descriptor(self.process()?, fd)
+    }
+
+    /// Whether a signal waits for this thread to come out of its call.
+    pub(super) fn has_signal(&self) -> bool {
+        let set = |status: &str, label| {
+            value_after(status, label)
+                .and_then(|set| u64::from_str_radix(set, 16).ok())
+                .unwrap_or(0)
+        };
+        let (Ok(status), Ok(process)) = (self.proc_text("status"), self.process()) else {
+            return false;
+        };
+        // Linux gives a signal for the whole process to its first thread, unless that blocks it.
+        let first = fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+        let ours =
+            if process == self.call.thread as u32 { u64::MAX } else { set(&first, "SigBlk:") };
+        (set(&status, "SigPnd:") | set(&status, "ShdPnd:") & ours) & !set(&status, "SigBlk:") != 0
     }
 
     /// Gives the caller a copy of `fd` under the highest free number in `range`, which is the
@@ -77,6 +94,13 @@ impl Program for Paused<'_> {
     fn file(&self, fd: i64) -> Result<FileId> {
         let metadata = fs::metadata(self.proc_path(&format!("fd/{fd}"))).map_err(|_| EBADF)?;
         Ok(FileId::of(&metadata))
+    }
+
+    fn reopen(&self, fd: i32) -> Result<File> {
+        let theirs = self.copy(fd as u32).map_err(|_| EBADF)?;
+        // Only a file in memory has seals. Opening anything else again could have effects.
+        rustix::fs::fcntl_get_seals(&theirs).map_err(|_| EINVAL)?;
+        Ok(File::options().read(true).write(true).open(os::path_of(&theirs))?)
     }
 
     fn give(&self, fd: BorrowedFd<'_>) -> Result<u32> {

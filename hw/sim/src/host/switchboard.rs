@@ -5,6 +5,7 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
 
@@ -14,10 +15,10 @@ use super::filter::{Operation, Request};
 use super::identity::{NODE_DIRECTORY, NODE_MAJOR};
 use super::ip::{self, Connection};
 use super::machine::{Machine, Programs};
-use super::os;
 use super::paused::Paused;
 use super::seccomp::{Answer, Call};
 use super::uverbs::Device;
+use super::{cm, os};
 use crate::description::Node;
 
 /// More than the path of any node has.
@@ -31,13 +32,16 @@ pub(super) enum Job {
         device: usize,
         close_on_exec: bool,
     },
+    OpenManager {
+        close_on_exec: bool,
+    },
     OnDescriptor(u32, Operation),
 }
 
 #[derive(Debug)]
 pub(super) struct Switchboard {
     jobs: Sender<(Call, Job)>,
-    bell: File,
+    bell: Arc<File>,
 }
 
 /// The other end of a [`Switchboard`].
@@ -45,13 +49,13 @@ pub(super) struct Switchboard {
 pub(super) struct Inbox {
     pub jobs: Receiver<(Call, Job)>,
     /// Readable when there is a job, or will never be another.
-    pub bell: File,
+    pub bell: Arc<File>,
 }
 
 pub(super) fn connect() -> io::Result<(Switchboard, Inbox)> {
     let (sender, receiver) = mpsc::channel();
-    let bell = os::event_counter()?;
-    Ok((Switchboard { jobs: sender, bell: bell.try_clone()? }, Inbox { jobs: receiver, bell }))
+    let bell = Arc::new(os::event_counter()?);
+    Ok((Switchboard { jobs: sender, bell: bell.clone() }, Inbox { jobs: receiver, bell }))
 }
 
 impl Switchboard {
@@ -59,7 +63,7 @@ impl Switchboard {
     pub(super) fn run(self, machine: &Machine, programs: &Programs<'_>, stop: BorrowedFd<'_>) {
         os::wake_promptly();
         let (Self { jobs, bell }, listener) = (self, &programs.listener);
-        let ring = || drop((&bell).write(&1_u64.to_ne_bytes()));
+        let ring = || drop((&*bell).write(&1_u64.to_ne_bytes()));
         let fail = |call, errno| listener.answer(&call, Answer::Return(Err(errno)));
         thread::scope(|scope| {
             while let Some(call) = listener.next(stop) {
@@ -115,10 +119,19 @@ fn sort(machine: &Machine, programs: &Programs<'_>, caller: &Paused<'_>) -> Sort
     if by_name.or(by_numbers).is_none() {
         return proceeds;
     }
+    if by_name == Some(cm::NAME) {
+        return match request {
+            Request::Stat { status, .. } => returns(stat_manager(caller, status)),
+            Request::Open { close_on_exec, .. } => {
+                Sorted::ForDevice(Job::OpenManager { close_on_exec })
+            }
+            _ => returns(Ok(0)),
+        };
+    }
     let is_named = |Device { node, .. }: &Device| {
         by_name == Some(&node.name()) || by_numbers == Some(&node.minor().to_string())
     };
-    // Any other is one of the real machine's devices, or its connection manager.
+    // Any other is one of the real machine's.
     let Some(index) = machine.devices.iter().position(is_named) else {
         return returns(Err(ENOENT));
     };
@@ -138,4 +151,9 @@ fn sort(machine: &Machine, programs: &Programs<'_>, caller: &Paused<'_>) -> Sort
 /// Answers `stat` or `fstat` for a device's node.
 pub(super) fn stat_node(caller: &Paused<'_>, device: &Device, status: u64) -> Result<u64> {
     caller.write(status, &os::character_device_status(NODE_MAJOR, device.node.minor())).map(|()| 0)
+}
+
+/// The same for the connection manager's.
+pub(super) fn stat_manager(caller: &Paused<'_>, status: u64) -> Result<u64> {
+    caller.write(status, &os::character_device_status(cm::MAJOR, cm::MINOR)).map(|()| 0)
 }

@@ -42,6 +42,7 @@ fn datagrams([mut a, mut b]: [End; 2]) -> [bool; 2] {
     group[28] = 0x40;
     group[32..].fill(0xff);
     b.context.attach_multicast(b.qpn, [0xff; 16]).unwrap();
+    let _member = b.context.fabric().join(b.context.card(), 1, [0xff; 16]);
     [address_vector(QKEY, b.qpn, b.lid()), group].map(|vector| {
         b.post_receive(64, DATA);
         a.post(a.wqe(SEND, 0, &[vector, inline(b"x")]));

@@ -124,6 +124,9 @@ fn a_multicast_datagram_reaches_the_members_with_its_header() {
     b.context.attach_multicast(b.qpn, group).unwrap();
     a.post_receive(64, DATA);
     b.post_receive(64, DATA);
+    a.post(a.wqe(SEND, 0, &[vector.clone(), inline(b"not")]));
+    assert_eq!(b.syndromes(), [], "attaching tells the network nothing");
+    let _member = fabric.join(b.context.card(), 1, group);
     a.post(a.wqe(SEND, 0, &[vector, inline(b"all")]));
     assert_eq!((a.syndromes(), b.syndromes()), (vec![], vec![0]));
     assert_eq!(b.load(DATA + 24, 19), [&group[..], b"all"].concat());

@@ -33,6 +33,8 @@ pub const CONTEXT_DEVX: u32 = 1;
 pub const LIBRARY_HAS_DYNAMIC_UARS: u64 = 1 << 1;
 /// `MLX5_USER_CMDS_SUPP_UHW_QUERY_DEVICE` and `_CREATE_AH`.
 pub const COMMANDS_WITH_DRIVER_DATA: u8 = 0b11;
+/// `MLX5_IB_ALLOC_UCONTEXT_RESP_MASK_CORE_CLOCK_OFFSET`.
+pub const HAS_CORE_CLOCK: u32 = 1;
 /// The bit of `MLX5_IB_CLOCK_INFO_V1`, the only version.
 pub const CLOCK_INFO_VERSIONS: u8 = 1;
 
@@ -48,6 +50,7 @@ pub const MAP_REGULAR: u64 = 0;
 pub const MAP_WRITE_COMBINING: u64 = 2;
 pub const MAP_NON_CACHED: u64 = 3;
 pub const MAP_ALLOCATE: u64 = 6;
+pub const MAP_CORE_CLOCK: u64 = 5;
 pub const MAP_CLOCK_INFO: u64 = 7;
 /// `MLX5_IB_MMAP_OFFSET_START` in Linux's `mlx5_ib.h`: the first that names a UAR object.
 pub const MAP_OBJECTS: u64 = 9;

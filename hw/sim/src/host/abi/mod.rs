@@ -13,6 +13,7 @@ macro_rules! structures {
     )*};
 }
 
+pub mod cm;
 pub mod mlx5;
 pub mod route;
 pub mod verbs;

@@ -6,7 +6,7 @@
 mod aliases;
 mod interface;
 mod netlink;
-mod sockaddr;
+pub(super) mod sockaddr;
 
 use std::net::{IpAddr, SocketAddr};
 use std::ops::Range;

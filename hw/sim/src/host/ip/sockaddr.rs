@@ -15,7 +15,7 @@ pub(super) fn octets(address: IpAddr) -> Vec<u8> {
     }
 }
 
-pub(super) fn decode(bytes: &[u8]) -> Option<SocketAddr> {
+pub(in crate::host) fn decode(bytes: &[u8]) -> Option<SocketAddr> {
     let (&[a, b, c, d], rest) = bytes.split_first_chunk()?;
     let address: IpAddr = match u16::from_ne_bytes([a, b]).into() {
         libc::AF_INET => (*rest.first_chunk::<4>()?).into(),
@@ -25,14 +25,14 @@ pub(super) fn decode(bytes: &[u8]) -> Option<SocketAddr> {
     Some((address, u16::from_be_bytes([c, d])).into())
 }
 
-pub(super) fn encode(address: SocketAddr) -> Vec<u8> {
+pub(in crate::host) fn encode(address: SocketAddr) -> Vec<u8> {
     let (flow, padding) = if address.is_ipv4() { (0, 8) } else { (4, 4) };
     let head = [u16::from(family(address.ip())).to_ne_bytes(), address.port().to_be_bytes()];
     [head.concat(), vec![0; flow], octets(address.ip()), vec![0; padding]].concat()
 }
 
 /// `like` with another IP address, which an IPv6 socket takes in mapped form.
-pub(super) fn with_ip(like: SocketAddr, address: IpAddr) -> SocketAddr {
+pub(in crate::host) fn with_ip(like: SocketAddr, address: IpAddr) -> SocketAddr {
     match (like, address) {
         (SocketAddr::V6(_), IpAddr::V4(address)) => (address.to_ipv6_mapped(), like.port()).into(),
         _ => (address, like.port()).into(),

@@ -67,6 +67,7 @@ impl Verbs<'_> {
             max_recv_wr: limits::RING_ENTRIES,
             max_srq_recv_wr: limits::RING_ENTRIES,
             num_ports: device.card().ports.len() as u16,
+            comp_mask: mlx5::HAS_CORE_CLOCK,
             response_length: output.response_length::<AllocContextResponse>(),
             cqe_version: session.has_user_indices.into(),
             cmds_supp_uhw: mlx5::COMMANDS_WITH_DRIVER_DATA,

@@ -36,7 +36,7 @@ pub(in crate::host) struct Device {
 }
 
 /// `enum ibv_mtu` for a number of bytes, or 0 for none.
-pub(super) fn mtu_code(bytes: u32) -> u8 {
+pub(in crate::host) fn mtu_code(bytes: u32) -> u8 {
     (bytes >> 7).checked_ilog2().unwrap_or(0) as u8
 }
 

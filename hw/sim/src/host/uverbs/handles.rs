@@ -1,6 +1,7 @@
 //! The numbers by which a program names its objects to the kernel.
 
 use crate::host::abi::verbs::{QpCapabilities, QpDestination, RegisterMr};
+use crate::host::dma_buf::Attachment;
 use crate::host::errno::{EINVAL, ENOENT, Result, require};
 use crate::host::pinning::Pinned;
 
@@ -15,7 +16,14 @@ pub(super) struct Pd {
 pub(super) struct Mr {
     pub key: u32,
     pub request: RegisterMr,
-    pub _pinned: Pinned,
+    pub backing: Backing,
+}
+
+/// What keeps a region's memory within the card's reach.
+#[derive(Debug)]
+pub(super) enum Backing {
+    Pages { _pinned: Pinned },
+    DmaBuf { _attached: Attachment },
 }
 
 #[derive(Debug)]

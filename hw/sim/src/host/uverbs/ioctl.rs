@@ -78,6 +78,7 @@ impl Verbs<'_> {
                 verbs.deregister(only_handle(it, 0)?)
             },
             (MR, 3) => query_mr,
+            (MR, 4) => register_dma_buf,
             (MR, 5) => register_mr,
             (MW, 0) => |verbs: &mut Verbs<'_>, it: &mut Attributes<'_>| {
                 verbs.destroy_window(only_handle(it, 0)?)
@@ -198,6 +199,23 @@ fn register_mr(verbs: &mut Verbs<'_>, attributes: &mut Attributes<'_>) -> Result
         pd: attributes.handle(DOMAIN)?,
         access: attributes.number(ACCESS)?,
     })?;
+    attributes.set_handle(HANDLE, handle);
+    keys.iter().try_for_each(|output| output.set(&key))
+}
+
+fn register_dma_buf(verbs: &mut Verbs<'_>, attributes: &mut Attributes<'_>) -> Result<()> {
+    // The unmodelled one asks for the card's direct path to a GPU.
+    expect!(attributes: HANDLE = 0, DOMAIN = 1, OFFSET = 2, LENGTH = 3, IOVA = 4, FD = 5, ACCESS = 6, LOCAL_KEY = 7, REMOTE_KEY = 8; unmodelled MLX5);
+    attributes.handle(HANDLE)?;
+    let keys = [attributes.output(LOCAL_KEY, 4)?, attributes.output(REMOTE_KEY, 4)?];
+    let request = RegisterMr {
+        start: attributes.value(OFFSET)?,
+        length: attributes.value(LENGTH)?,
+        iova: attributes.value(IOVA)?,
+        pd: attributes.handle(DOMAIN)?,
+        access: attributes.number(ACCESS)?,
+    };
+    let (handle, key) = verbs.register_dma_buf(attributes.value(FD)?, request)?;
     attributes.set_handle(HANDLE, handle);
     keys.iter().try_for_each(|output| output.set(&key))
 }

@@ -23,7 +23,7 @@ use std::io;
 use zerocopy::{FromBytes, IntoBytes};
 
 use self::context::Session;
-pub(super) use self::device::Device;
+pub(super) use self::device::{Device, mtu_code};
 use super::abi::mlx5::{ClockInfo, MAP_CLOCK_INFO};
 use super::abi::{has_nothing_beyond, zero_extended};
 use super::caller::{Caller, Output};

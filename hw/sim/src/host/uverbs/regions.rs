@@ -1,7 +1,7 @@
 //! Protection domains, and the memory regions, windows and address handles in them.
 
 use super::context::Session;
-use super::handles::{Ah, Mr, Mw, Pd};
+use super::handles::{Ah, Backing, Mr, Mw, Pd};
 use super::queue_pair::path;
 use super::{DriverData, Verbs};
 use crate::host::abi::mlx5::CreateAhResponse;
@@ -59,7 +59,27 @@ impl Verbs<'_> {
         let (init, pinned) = self.pin_region(request)?;
         let Session { card, handles, .. } = self.session()?;
         let key = card.register(&init)?;
-        Ok((handles.insert(Mr { key, request, _pinned: pinned }), key))
+        Ok((handles.insert(Mr { key, request, backing: Backing::Pages { _pinned: pinned } }), key))
+    }
+
+    /// As [`register`](Self::register), for `request.start` bytes into a dma-buf. A memfd stands in
+    /// for one. Its exporter keeps the pages, so they count against no limit.
+    pub(super) fn register_dma_buf(&mut self, fd: i32, request: RegisterMr) -> Result<(u32, u32)> {
+        require((request.start ^ request.iova).is_multiple_of(os::page_size()), EINVAL)?;
+        let access = access(request.access)?;
+        // Linux's `UVERBS_METHOD_REG_DMABUF_MR` does not list this right.
+        require(!access.contains(Access::WINDOW_BIND), EINVAL)?;
+        let file = self.caller.reopen(fd)?;
+        let Session { card, handles, memory, .. } = self.session()?;
+        let pd = handles.get::<Pd>(request.pd)?.number;
+        let attached = memory.attach(file, request.start, request.length)?;
+        let RegisterMr { length: len, iova, .. } = request;
+        let key =
+            card.register_unpinned(&MrInit { pd, address: attached.address, len, iova, access })?;
+        Ok((
+            handles.insert(Mr { key, request, backing: Backing::DmaBuf { _attached: attached } }),
+            key,
+        ))
     }
 
     /// Returns the key, which stays the same, as it does where the mlx5 driver can manage that.
@@ -72,7 +92,8 @@ impl Verbs<'_> {
         const RIGHTS: u32 = 4;
         require(flags != 0, EINVAL)?;
         require(flags & !(TRANSLATION | DOMAIN | RIGHTS) == 0, EOPNOTSUPP)?;
-        let old = self.session()?.handles.get::<Mr>(mr)?.request;
+        let Mr { request: old, ref backing, .. } = *self.session()?.handles.get::<Mr>(mr)?;
+        require(matches!(backing, Backing::Pages { .. }), EOPNOTSUPP)?;
         let source = |flag| if flags & flag != 0 { new } else { old };
         let request = RegisterMr {
             pd: source(DOMAIN).pd,
@@ -84,7 +105,7 @@ impl Verbs<'_> {
         let region = handles.get::<Mr>(mr)?;
         let key = region.key;
         card.reregister(key, &init)?;
-        *region = Mr { key, request, _pinned: pinned };
+        *region = Mr { key, request, backing: Backing::Pages { _pinned: pinned } };
         Ok(key)
     }
 

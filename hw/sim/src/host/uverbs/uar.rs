@@ -188,9 +188,12 @@ impl Verbs<'_> {
                 require(!uars.allocated.contains_key(&offset), EINVAL)?;
                 uars.allocate(card, offset).map(drop)
             }
+            mlx5::MAP_CORE_CLOCK if index == 0 => {
+                card.show_counter(Arc::new(SharedPage::map(&uars.file, offset)?))
+            }
             mlx5::MAP_CLOCK_INFO if index == 0 => Ok(self.opening.set_clock(&clock)?),
             mlx5::MAP_OBJECTS.. => require(uars.allocated.contains_key(&offset), EINVAL),
-            // The register of the card's clock, and device memory.
+            // Memory on the card.
             _ => Err(EOPNOTSUPP),
         }
     }

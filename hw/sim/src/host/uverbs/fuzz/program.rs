@@ -57,6 +57,10 @@ impl Program for Puppet {
         Ok(FileId::of(&self.descriptors.borrow().get(fd as usize).ok_or(EBADF)?.metadata()?))
     }
 
+    fn reopen(&self, fd: i32) -> Result<File> {
+        Ok(self.descriptors.borrow().get(fd as usize).ok_or(EBADF)?.try_clone()?)
+    }
+
     fn give(&self, fd: BorrowedFd<'_>) -> Result<u32> {
         let mut descriptors = self.descriptors.borrow_mut();
         require(descriptors.len() < DESCRIPTORS, EMFILE)?;

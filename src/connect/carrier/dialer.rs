@@ -1,20 +1,18 @@
-//! The initiator's side of a handshake over TCP.
+//! The initiator's side of a handshake over a carrier.
 
+use super::resolve;
 use super::stream::Stream;
-use super::{resolve, socket_error};
 use crate::connect::message::Transcript;
 use crate::connect::{ConnectError, ConnectOptions, Connecting, Endpoint, Offer};
 use crate::queue::Wakers;
 use crate::worker::{Alarm, Attempt, Lease, Source, Status, Waitable, WorkerState};
-use crate::{Instant, Worker};
+use crate::{Error, Instant, Worker};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use bluebell_layouts::handshake::message;
 use core::time::Duration;
 use core::{fmt, iter, mem};
-use socket2::{Socket, Type};
-use std::io;
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, ToSocketAddrs};
 
 /// How long an address may be silent before a name's next one is called as well.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -61,9 +59,8 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
     ) -> Result<Self, ConnectError> {
         options.validate()?;
         E::terms(endpoint_options, None)?;
-        let socket = open(address)
-            .map_err(|error| socket_error(format_args!("connecting to {address}"), &error))?;
-        let stream = Stream::new(socket, address);
+        options.check_carrier(worker)?;
+        let stream = Stream::dial(options.carrier, address, options.timeout)?;
         let alarm = Alarm::new(worker.state(), options.token);
         alarm.watch(stream.descriptor())?;
         alarm.set(Some(deadline));
@@ -109,9 +106,9 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
                     if transcript.open(&input)?.0 != message::CHALLENGE {
                         return Err(ConnectError::malformed("the peer is not a listener"));
                     }
-                    let carrier = stream.carrier(transcript);
+                    let side = stream.side_channel(transcript);
                     let offer =
-                        Offer::over(carrier, self.worker, &self.options, &self.endpoint_options)?;
+                        Offer::over(side, self.worker, &self.options, &self.endpoint_options)?;
                     stream.send(offer.blob())?;
                     Stage::Offered(offer)
                 }
@@ -168,18 +165,8 @@ impl<'w, E: Endpoint<'w>> fmt::Debug for Dialer<'w, E> {
     }
 }
 
-/// The listener speaks first, so success and failure both show as input.
-fn open(address: SocketAddr) -> io::Result<TcpStream> {
-    let socket = Socket::new(socket2::Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_nonblocking(true)?;
-    match socket.connect(&address.into()) {
-        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
-        _ => Ok(socket.into()),
-    }
-}
-
 /// Silent addresses stay in the race, since a listener that is only busy looks the same. The first
-/// to answer gets the offer, and only a socket's error sends this on to the others.
+/// to answer gets the offer, and only a carrier's error sends this on to the others.
 pub(in crate::connect) fn connect<'w, E: Endpoint<'w>>(
     worker: &'w Worker,
     name: impl ToSocketAddrs,
@@ -205,9 +192,11 @@ pub(in crate::connect) fn connect<'w, E: Endpoint<'w>>(
             outcome
         };
         match outcome {
-            Some(Err(ConnectError::Socket { .. }))
-                if !calls.is_empty() || uncalled.peek().is_some() =>
-            {
+            Some(Err(
+                ConnectError::Socket { .. }
+                | ConnectError::NoListener { .. }
+                | ConnectError::SetUp(Error::NoRoute { .. } | Error::OtherDevice { .. }),
+            )) if !calls.is_empty() || uncalled.peek().is_some() => {
                 next_call = Instant::default();
             }
             Some(outcome) => return outcome,

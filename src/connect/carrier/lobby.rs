@@ -34,11 +34,13 @@ impl Admitted {
         &self.0.0.peer
     }
 
-    /// Turns it away after all, with the first 256 bytes of `reason`.
+    /// Turns it away after all, with the first 256 bytes of `reason`. Through librdmacm this waits for
+    /// the caller's card to have that.
     pub fn refuse(self, reason: &str) {
         let (hello, mut stream) = *self.0;
         // A caller that has gone needs no reason.
         let _ = stream.send(&hello.refuse(reason));
+        stream.linger();
     }
 
     /// Connects it on `worker`, and waits for that within the options' timeout. A [`Lobby`] never waits.
@@ -52,7 +54,13 @@ impl Admitted {
     ) -> Result<E, ConnectError> {
         options.validate()?;
         let (hello, mut stream) = *self.0;
-        welcome(hello.under(options), &mut stream, worker, endpoint_options)?.wait()
+        match welcome(hello.under(options), &mut stream, worker, endpoint_options) {
+            Ok(connecting) => connecting.wait(),
+            Err(error) => {
+                stream.linger();
+                Err(error)
+            }
+        }
     }
 }
 

@@ -1,18 +1,21 @@
-//! The handshake's blobs, carried by TCP. The socket is closed once the connection is up.
+//! The handshake's blobs, carried by TCP or by librdmacm. The carrier is closed once the connection is up.
 
 mod callers;
+mod cm;
 mod dialer;
 mod handshakes;
 mod listener;
 mod lobby;
 mod report;
 mod stream;
+mod tcp;
 
 pub use dialer::Dialer;
 pub(super) use dialer::connect;
 pub use listener::Listener;
 pub use lobby::{Admitted, Door, Lobby};
 pub use report::ListenerStats;
+pub(super) use stream::BACKLOG;
 
 use super::ConnectError;
 use alloc::format;
@@ -22,7 +25,7 @@ use core::fmt::Display;
 use std::io;
 use std::net::{SocketAddr, ToSocketAddrs};
 
-fn socket_error(call: impl Display, error: &io::Error) -> ConnectError {
+pub(super) fn socket_error(call: impl Display, error: &io::Error) -> ConnectError {
     let remedy = match error.kind() {
         io::ErrorKind::ConnectionRefused => "; start the listener first, and check its address",
         io::ErrorKind::AddrInUse => "; stop the program that has the port, or choose another",

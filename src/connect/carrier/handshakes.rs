@@ -6,6 +6,7 @@ use crate::connect::{ConnectError, Connecting, Endpoint, Request};
 use crate::worker::{Alarm, Polled, Source, Status};
 use crate::{Instant, Worker};
 use alloc::collections::VecDeque;
+use alloc::vec::Vec;
 
 /// How many connections are set up at once, unless the options say.
 pub(super) const HANDSHAKES: usize = 64;
@@ -14,6 +15,8 @@ pub(super) struct Handshakes<'w, E: Endpoint<'w>> {
     worker: &'w Worker,
     endpoint_options: E::Options,
     under_way: VecDeque<Handshake<'w, E>>,
+    /// Callers that have been turned away, until they have had the reason.
+    parting: Vec<Stream>,
     pub most: usize,
 }
 
@@ -41,11 +44,29 @@ impl<'w, E: Endpoint<'w>> Handshakes<'w, E> {
     ) -> Result<Self, ConnectError> {
         E::terms(endpoint_options, None)?;
         let (endpoint_options, most) = (endpoint_options.clone(), most.unwrap_or(HANDSHAKES));
-        Ok(Self { worker, endpoint_options, under_way: VecDeque::new(), most })
+        Ok(Self { worker, endpoint_options, under_way: VecDeque::new(), parting: Vec::new(), most })
     }
 
     pub fn len(&self) -> usize {
         self.under_way.len()
+    }
+
+    /// How many callers it holds the carrier of.
+    pub fn places(&self) -> usize {
+        self.len() + self.parting.len()
+    }
+
+    /// Drops a caller's stream once its last message has gone, which rings `alarm`.
+    pub fn hang_up(&mut self, mut stream: Stream, alarm: &Alarm) {
+        if stream.is_sending() {
+            // A listener's alarm watches it already.
+            let _ = alarm.watch(stream.descriptor());
+            self.parting.push(stream);
+        }
+    }
+
+    pub fn finish_hanging_up(&mut self) {
+        self.parting.retain_mut(Stream::is_sending);
     }
 
     pub fn has_room(&self) -> bool {
@@ -68,12 +89,16 @@ impl<'w, E: Endpoint<'w>> Handshakes<'w, E> {
                 let connecting = connecting.by(deadline).owned_by(alarm.entry());
                 self.under_way.push_back(Handshake { stream, connecting });
             }
-            Err(error) => report.failure(stream.peer(), error),
+            Err(error) => {
+                report.failure(stream.peer(), error);
+                self.hang_up(stream, alarm);
+            }
         }
     }
 
     /// Takes each as far as it can go, until one is done.
     pub fn advance(&mut self, report: &mut Report<'w>) -> Option<E> {
+        self.finish_hanging_up();
         for _ in 0..self.under_way.len() {
             keep_going(self.worker);
             let mut handshake = self.under_way.pop_front()?;
@@ -84,6 +109,13 @@ impl<'w, E: Endpoint<'w>> Handshakes<'w, E> {
             }
         }
         None
+    }
+}
+
+impl<'w, E: Endpoint<'w>> Drop for Handshakes<'w, E> {
+    /// A listener that is dropped just after it has refused a caller still gives the reason.
+    fn drop(&mut self) {
+        self.parting.drain(..).for_each(Stream::linger);
     }
 }
 

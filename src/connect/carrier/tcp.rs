@@ -1,39 +1,45 @@
 //! Whole messages on a socket that never blocks.
 
 use super::socket_error;
+use super::stream::BACKLOG;
 use crate::connect::ConnectError;
-use crate::connect::exchange::Carrier;
-use crate::connect::message::{Transcript, expected_len};
+use crate::connect::message::expected_len;
 use alloc::vec::Vec;
+use socket2::{Domain, Socket, Type};
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::os::fd::{AsRawFd, RawFd};
 
 #[derive(Debug)]
 pub(super) struct Stream {
     socket: TcpStream,
-    peer: SocketAddr,
+    pub peer: SocketAddr,
     /// The part of the next message that has come.
     input: Vec<u8>,
 }
 
 impl Stream {
-    /// Takes a socket that is in non-blocking mode.
-    pub(super) fn new(socket: TcpStream, peer: SocketAddr) -> Self {
-        Self { socket, peer, input: Vec::new() }
+    pub(super) fn dial(peer: SocketAddr) -> Result<Self, ConnectError> {
+        let connect = |socket: Socket| match socket.connect(&peer.into()) {
+            Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => Err(error),
+            _ => Ok(Self { socket: socket.into(), peer, input: Vec::new() }),
+        };
+        open(peer)
+            .and_then(connect)
+            .map_err(|error| socket_error(format_args!("connecting to {peer}"), &error))
     }
 
-    pub(super) fn peer(&self) -> SocketAddr {
-        self.peer
+    pub(super) fn accept(listener: &TcpListener) -> io::Result<Self> {
+        let (socket, peer) = listener.accept()?;
+        socket.set_nonblocking(true).map(|()| Self { socket, peer, input: Vec::new() })
     }
 
     pub(super) fn descriptor(&self) -> RawFd {
         self.socket.as_raw_fd()
     }
 
-    pub(super) fn carrier(&self, transcript: Transcript) -> Carrier {
-        let local_ip = self.socket.local_addr().ok().map(|local| local.ip());
-        Carrier { transcript, local_ip, peer: Some(self.peer) }
+    pub(super) fn local_addr(&self) -> Option<SocketAddr> {
+        self.socket.local_addr().ok()
     }
 
     /// All that an end ever sends fits the smallest socket buffer, so this never has to wait.
@@ -70,4 +76,27 @@ impl Stream {
     fn failed(&self, error: &io::Error) -> ConnectError {
         socket_error(format_args!("the TCP connection with {}", self.peer), error)
     }
+}
+
+fn open(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_nonblocking(true).map(|()| socket)
+}
+
+/// Also gives the address, with its port.
+pub(super) fn listen(address: SocketAddr) -> Result<(TcpListener, SocketAddr), ConnectError> {
+    let listen = |socket: Socket| {
+        if address.is_ipv6() {
+            // Otherwise `[::]` would take every IPv4 address as well.
+            socket.set_only_v6(true)?;
+        }
+        socket.set_reuse_address(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(BACKLOG)?;
+        let socket = TcpListener::from(socket);
+        socket.local_addr().map(|address| (socket, address))
+    };
+    open(address)
+        .and_then(listen)
+        .map_err(|error| socket_error(format_args!("binding {address}"), &error))
 }

@@ -1,12 +1,12 @@
-//! The responder's side of handshakes over TCP.
+//! The responder's side of handshakes over a carrier.
 
 use super::callers::{Caller, Callers};
 use super::handshakes::{HANDSHAKES, Handshakes, keep_going};
 use super::report::{ListenerStats, Report};
-use super::stream::Stream;
+use super::stream::{Acceptor, Stream};
 use super::{Admitted, resolve, socket_error};
 use crate::connect::message::Transcript;
-use crate::connect::{ConnectError, ConnectOptions, Endpoint, Peer, Request};
+use crate::connect::{Carrier, ConnectError, ConnectOptions, Endpoint, Peer, Request};
 use crate::os::descriptor;
 use crate::queue::Wakers;
 use crate::stats::{Reader, Source as _};
@@ -18,10 +18,8 @@ use alloc::string::String;
 use bluebell_layouts::handshake::{NONCE_LEN, message};
 use core::fmt;
 use core::time::Duration;
-use socket2::{Socket, Type};
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::os::fd::AsRawFd;
+use std::net::{SocketAddr, ToSocketAddrs};
 
 /// How long a caller may hold a place in silence while others wait for one.
 const SILENCE_WHEN_FULL: Duration = Duration::from_secs(1);
@@ -33,12 +31,9 @@ const PLACES: u64 = 1024;
 /// How soon a listener that lacked descriptors or memory tries again.
 const SHORTAGE_RETRY: Duration = Duration::from_millis(250);
 
-/// The callers that may wait in the kernel for a place. Linux caps it at `net.core.somaxconn`.
-const BACKLOG: i32 = 4096;
-
 type Admit<'w> = dyn FnMut(&Peer) -> Result<(), String> + 'w;
 
-/// Accepts connections on one TCP address.
+/// Accepts connections on one address, of TCP or of another [`Carrier`].
 ///
 /// A handshake that fails is that peer's affair: the listener goes on, and only
 /// [`on_failure`](Self::on_failure) hears of it. [`Worker::wait_any`] waits for it beside other things.
@@ -46,7 +41,7 @@ type Admit<'w> = dyn FnMut(&Peer) -> Result<(), String> + 'w;
 /// [`Event::Ready`](crate::Event::Ready) if the options have a [token](ConnectOptions::token).
 pub struct Listener<'w, E: Endpoint<'w>> {
     worker: &'w Worker,
-    socket: TcpListener,
+    acceptor: Acceptor,
     address: SocketAddr,
     options: ConnectOptions<'w>,
     alarm: Alarm,
@@ -77,18 +72,20 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
     ) -> Result<Self, ConnectError> {
         options.validate()?;
         let handshakes = Handshakes::new(worker, endpoint_options, options.max_pending)?;
-        let bind = |address| {
-            listen(address).map_err(|error| socket_error(format_args!("binding {address}"), &error))
-        };
+        options.check_carrier(worker)?;
+        let bind = |address| Acceptor::bind(options.carrier, address);
         let (first, others) = resolve(address)?;
-        let (socket, address) =
+        let (acceptor, address) =
             others.into_iter().fold(bind(first), |bound, next| bound.or_else(|_| bind(next)))?;
         let alarm = Alarm::new(worker.state(), options.token);
-        alarm.watch(socket.as_raw_fd())?;
-        let affordable = (descriptor::limit() / 4).min(PLACES) as usize;
+        alarm.watch(acceptor.descriptor())?;
+        let affordable = match options.carrier {
+            Carrier::Tcp => (descriptor::limit() / 4).min(PLACES) as usize,
+            Carrier::RdmaCm => HANDSHAKES,
+        };
         Ok(Self {
             worker,
-            socket,
+            acceptor,
             address,
             options: options.clone(),
             alarm,
@@ -191,6 +188,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             return Ok(None);
         }
         let (now, snooze) = (self.worker.now(), self.alarm.snooze());
+        self.handshakes.finish_hanging_up();
         self.callers.look_for_input();
         let Some((request, stream, _)) = self.next_admitted(now) else {
             return self.end_turn(now, snooze).map(|()| None);
@@ -239,9 +237,11 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
                     let awaited = if has_room { "the peer's offer" } else { "other handshakes" };
                     Err(ConnectError::TimedOut { awaited, after: timeout })
                 }
-                Ok(Some(offer)) => {
-                    Request::over(caller.stream.carrier(caller.challenge), &offer, &self.options)
-                }
+                Ok(Some(offer)) => Request::over(
+                    caller.stream.side_channel(caller.challenge),
+                    &offer,
+                    &self.options,
+                ),
                 Err(error) => Err(error),
             };
             let (reply, error) = match request.map(|it| ((self.admit)(it.peer()), it)) {
@@ -254,6 +254,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
             // The caller's own fault is the better report.
             let _ = caller.stream.send(&reply);
             self.report.failure(caller.stream.peer(), error);
+            self.handshakes.hang_up(caller.stream, &self.alarm);
         }
         None
     }
@@ -263,18 +264,20 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         let is_silent = |caller: &Caller| !caller.has_input;
         // Bounded, so that a flood of calls cannot keep the worker from its connections.
         for _ in 0..self.handshakes.most {
-            let is_full = self.callers.len() + self.handshakes.len() >= self.places;
+            let is_full = self.callers.len() + self.handshakes.places() >= self.places;
             if is_full {
                 let vacancy = self.callers.oldest(is_silent).map(|it| it + SILENCE_WHEN_FULL);
                 if vacancy.is_none_or(|vacancy| now < vacancy) {
                     return Ok(vacancy);
                 }
             }
-            let (socket, peer) = match self.socket.accept() {
+            let stream = match self.acceptor.accept() {
                 Ok(call) => call,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(None),
                 Err(error) => match error.raw_os_error() {
-                    Some(libc::EBADF | libc::EINVAL) => return Err(socket_error("accept", &error)),
+                    Some(libc::EBADF | libc::EINVAL | libc::ENODEV) => {
+                        return Err(socket_error("accept", &error));
+                    }
                     Some(libc::EMFILE | libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => {
                         if self.evict(now) {
                             continue;
@@ -290,7 +293,8 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
                 self.evict(now);
             }
             self.report.counters.callers.add(1);
-            match self.challenge(socket, peer) {
+            let peer = stream.peer();
+            match self.challenge(stream) {
                 Ok(caller) => self.callers.insert(caller),
                 Err(error) => self.report.failure(peer, error),
             }
@@ -310,9 +314,7 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         true
     }
 
-    fn challenge(&self, socket: TcpStream, peer: SocketAddr) -> Result<Caller, ConnectError> {
-        socket.set_nonblocking(true).map_err(|error| socket_error("fcntl", &error))?;
-        let mut stream = Stream::new(socket, peer);
+    fn challenge(&self, mut stream: Stream) -> Result<Caller, ConnectError> {
         self.alarm.watch(stream.descriptor())?;
         let mut challenge = Transcript::default();
         let nonce: [u8; NONCE_LEN] = self.worker.device().random()?;
@@ -344,18 +346,4 @@ impl<'w, E: Endpoint<'w>> fmt::Debug for Listener<'w, E> {
             .field("pending", &(self.callers.len() + self.handshakes.len()))
             .finish_non_exhaustive()
     }
-}
-
-fn listen(address: SocketAddr) -> io::Result<(TcpListener, SocketAddr)> {
-    let socket = Socket::new(socket2::Domain::for_address(address), Type::STREAM, None)?;
-    if address.is_ipv6() {
-        // Otherwise `[::]` would take every IPv4 address as well.
-        socket.set_only_v6(true)?;
-    }
-    socket.set_reuse_address(true)?;
-    socket.set_nonblocking(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(BACKLOG)?;
-    let socket = TcpListener::from(socket);
-    socket.local_addr().map(|address| (socket, address))
 }

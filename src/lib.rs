@@ -48,7 +48,8 @@
 //! 4. [`connect`] sets connections up, keeps them alive and closes them.
 //! 5. A [`mailbox`] carries whole messages, and a [`snapshot`] the latest value, of a type declared
 //!    with [`layout!`].
-//! 6. [`rpc`] matches replies to calls, and discards the stale ones.
+//! 6. [`rpc`] matches replies to calls, and discards the stale ones. [`broadcast`] numbers messages for many
+//!    subscribers, and a `resumable` link outlives its connections.
 //!
 //! Every layer keeps [`stats`]. Calls named `try_` or `poll` never wait, and those that do wait take a
 //! [`Deadline`]: a `Duration` or an [`Instant`].
@@ -58,7 +59,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | none | Everything that needs only `alloc` and libc. The caller supplies the [`Clock`]. |
-//! | `std` (default) | TCP set-up, the system clock and `/sys`. |
+//! | `std` (default) | TCP and librdmacm set-up, resumable links, the system clock and `/sys`. |
 //! | `sim` | `bluebell::sim`, a software ConnectX with chaos and faults, for your own tests. |
 //! | `cli` | The `bluebell` tool. |
 #![no_std]
@@ -67,9 +68,12 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
+pub mod broadcast;
 pub mod connect;
 pub mod layout;
 pub mod mailbox;
+#[cfg(feature = "std")]
+pub mod resumable;
 pub mod rpc;
 #[cfg(feature = "sim")]
 pub mod sim;

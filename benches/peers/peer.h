@@ -17,7 +17,7 @@ static const struct shape signaled_shape = {.length = 64, .per_step = 1, .signal
 static const struct shape batch_shape = {.length = 64, .per_step = BATCH, .signal_every = BATCH};
 
 static uint8_t payload[64];
-static uint32_t posted;
+static __attribute__((unused)) uint32_t posted;
 
 static struct {
   uint8_t *ring;

@@ -12,7 +12,7 @@ static ucp_ep_h to_server, to_client;
 static uint64_t replies;
 
 // Eager, from the host's memory, and with no request to free if it can go at once.
-INLINED void send(ucp_ep_h endpoint, const void *message) {
+INLINED void send_message(ucp_ep_h endpoint, const void *message) {
   static const ucp_request_param_t options = {
       .op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS | UCP_OP_ATTR_FIELD_MEMORY_TYPE,
       .flags = UCP_AM_SEND_FLAG_EAGER,
@@ -28,7 +28,7 @@ INLINED void send(ucp_ep_h endpoint, const void *message) {
 static ucs_status_t answer(void *, const void *, size_t, void *data, size_t, const ucp_am_recv_param_t *) {
   // A send that has to wait reads it later.
   static struct message echo;
-  send(to_client, memcpy(&echo, data, sizeof echo));
+  send_message(to_client, memcpy(&echo, data, sizeof echo));
   return UCS_OK;
 }
 
@@ -73,7 +73,7 @@ static void set_up(void) {
 
 static void call_loop(void *, uint64_t operations) {
   for (; operations--; next_message.number++) {
-    send(to_server, &next_message);
+    send_message(to_server, &next_message);
     do {
       stand_in_execute();
       ucp_worker_progress(server);

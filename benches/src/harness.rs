@@ -5,7 +5,7 @@ use std::hint::black_box;
 use std::str::FromStr;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bluebell::connect::{ConnectOptions, Endpoint, Offer, Request};
 use bluebell::{DataPath, Device, Instant, Worker};
 
@@ -97,23 +97,29 @@ impl Harness {
         (far, far_options): (&'w Worker, &ConnectOptions<'w>),
         options: &E::Options,
     ) -> Result<(E, E)> {
+        self.connect_unlike((near, near_options, options), (far, far_options, options))
+    }
+
+    pub fn connect_unlike<'w, A: Endpoint<'w>, B: Endpoint<'w>>(
+        &self,
+        near: (&'w Worker, &ConnectOptions<'w>, &A::Options),
+        far: (&'w Worker, &ConnectOptions<'w>, &B::Options),
+    ) -> Result<(A, B)> {
         const TURNS: usize = 1000;
-        let offer = Offer::<E>::new(near, near_options, options)?;
-        let (second, reply) = Request::parse(offer.blob(), far_options)?.accept::<E>(far, options);
-        let mut connecting = [offer.finish(&reply)?, second?];
-        let mut ends = [None, None];
+        let offer = Offer::<A>::new(near.0, near.1, near.2)?;
+        let (second, reply) = Request::parse(offer.blob(), far.1)?.accept::<B>(far.0, far.2);
+        let (mut calling, mut answering) = (offer.finish(&reply)?, second?);
+        let (mut first, mut second) = (None, None);
         for _ in 0..TURNS {
-            for (end, connecting) in ends.iter_mut().zip(&mut connecting) {
-                if end.is_none() {
-                    *end = connecting.poll()?;
-                }
-                self.stand_in.execute_newest();
-            }
-            if let [Some(first), Some(second)] = ends {
-                return Ok((first, second));
+            first = if first.is_some() { first } else { calling.poll()? };
+            self.stand_in.execute_newest();
+            second = if second.is_some() { second } else { answering.poll()? };
+            self.stand_in.execute_newest();
+            if first.is_some() && second.is_some() {
+                break;
             }
         }
-        bail!("the two ends did not connect")
+        first.zip(second).context("the two ends did not connect")
     }
 
     pub fn is_check(&self) -> bool {

@@ -2,6 +2,7 @@
 //!
 //! Everything measured goes through the public safe API, from outside the crate.
 
+mod broadcast;
 mod bulk;
 mod datagrams;
 mod guard;
@@ -10,6 +11,7 @@ mod idle;
 mod mailboxes;
 mod message;
 mod queues;
+mod resumable;
 mod rpc;
 mod stand_in;
 mod zero_copy;
@@ -39,7 +41,7 @@ fn cases() -> Vec<Case> {
         cases.extend(drivers.iter().map(|&driver| Case { shape, driver, counted, run }));
     };
     let direct = &["bluebell"];
-    let set = &["bluebell-set"];
+    let (set, resumable) = (&["bluebell-set"], &["bluebell-resumable"]);
     let both = &["bluebell", "bluebell-verbs"];
     let (buffers, any_length) = (&["bluebell-buffers"], &["bluebell-any-length"]);
 
@@ -63,6 +65,10 @@ fn cases() -> Vec<Case> {
     add("peers-1", direct, 16_000, |h| mailboxes::fan_in(h, 1));
     add("peers-100", direct, 16_000, |h| mailboxes::fan_in(h, 100));
     add("peers-1024", direct, 16_000, |h| mailboxes::fan_in(h, 1024));
+    add("mailbox-stamped", resumable, 16_000, |h| resumable::one_way(h, Arrival::Stamped));
+    add("mailbox-immediate", resumable, 16_000, |h| resumable::one_way(h, Arrival::Immediate));
+    add("broadcast-1", direct, 16_000, |h| broadcast::publish(h, 1));
+    add("broadcast-101", direct, 4096, |h| broadcast::publish(h, 101));
 
     add("rpc-stamped", both, 16_000, |h| rpc::echo(h, Arrival::Stamped, 1));
     add("rpc-stamped-1024", direct, 16_000, |h| rpc::echo(h, Arrival::Stamped, 1024));

@@ -15,6 +15,8 @@ extern crate self as bluebell_layouts;
 compile_error!("layouts are little-endian on the wire, and big-endian CPUs are not supported");
 
 mod agreement;
+#[doc(hidden)]
+pub mod broadcast;
 mod check;
 mod declare;
 mod description;
@@ -29,6 +31,8 @@ mod leaf;
 pub mod mailbox;
 mod message;
 mod record;
+#[doc(hidden)]
+pub mod resumable;
 #[doc(hidden)]
 pub mod rpc;
 mod shape;
@@ -57,6 +61,8 @@ pub const WIRE: Record<'static> = Record::of_groups(&[
     snapshot::LAYOUTS,
     rpc::LAYOUTS,
     &[span::RemoteSpan::DESCRIPTION],
+    broadcast::LAYOUTS,
+    resumable::LAYOUTS,
 ]);
 
 /// What the expansion of [`layout!`] needs, and bluebell itself.

@@ -246,6 +246,11 @@ impl InFlight {
         }
     }
 
+    /// The same, or after a failure the first work that failed, since a queue's work succeeds in order.
+    pub fn succeeded_until(&self) -> u64 {
+        self.first_failed.get().map_or(self.completed_until(), |(position, _)| position)
+    }
+
     #[inline(always)]
     pub fn has_backlog(&self) -> bool {
         self.backlog.get() > 0

@@ -90,6 +90,15 @@ impl Sender {
         self.in_flight.completed_until()
     }
 
+    #[inline(always)]
+    pub fn posted_until(&self) -> u64 {
+        self.in_flight.producer.get()
+    }
+
+    pub fn succeeded_until(&self) -> u64 {
+        self.in_flight.succeeded_until()
+    }
+
     /// Whether it has been connected, and not reset since.
     pub fn is_connected(&self) -> bool {
         matches!(self.state.get(), State::Ready | State::Failed)

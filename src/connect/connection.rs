@@ -118,7 +118,7 @@ impl<'w> Protocol<'w> for Connection<'w> {
         Ok(())
     }
 
-    fn agree(_: &(), _: &(), _: Capabilities) -> Result<(), ConnectError> {
+    fn agree(_: &(), _: &(), _: &(), _: Capabilities) -> Result<(), ConnectError> {
         Ok(())
     }
 

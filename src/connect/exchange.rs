@@ -75,7 +75,12 @@ impl<'w, E: Endpoint<'w>> Offer<'w, E> {
         let (kind, body) = opened.map_err(|error| refusal_of_stranger(reply).unwrap_or(error))?;
         let body = Body::parse(body)?;
         let shared = self.options.capabilities.shared_with(Capabilities::of(&body.fixed));
-        let terms = agreed_terms::<E>(&self.terms, body.fixed.protocol, body.terms, shared);
+        let terms = agreed_terms::<E>(
+            (&self.endpoint_options, &self.terms),
+            body.fixed.protocol,
+            body.terms,
+            shared,
+        );
         let reason = printable(body.text);
         let terms = match (kind, body.fixed.refusal) {
             (message::WELCOME, _) => terms?,
@@ -199,13 +204,17 @@ impl<'w> Request<'w> {
             Ok(terms) => terms,
             Err(error) => return self.fail(refusal::SET_UP, E::KIND as u8, &[], error),
         };
-        let outcome =
-            agreed_terms::<E>(&terms, self.hello.protocol, &self.hello.terms, self.shared())
-                .map_err(|error| (refusal::TERMS, error))
-                .and_then(|agreed| {
-                    let welcomed = self.welcome(worker, endpoint_options, &terms, &agreed);
-                    welcomed.map_err(|error| (refusal::SET_UP, error))
-                });
+        let outcome = agreed_terms::<E>(
+            (endpoint_options, &terms),
+            self.hello.protocol,
+            &self.hello.terms,
+            self.shared(),
+        )
+        .map_err(|error| (refusal::TERMS, error))
+        .and_then(|agreed| {
+            let welcomed = self.welcome(worker, endpoint_options, &terms, &agreed);
+            welcomed.map_err(|error| (refusal::SET_UP, error))
+        });
         match outcome {
             Ok((connecting, reply)) => (Ok(connecting), reply),
             Err((code, error)) => self.fail(code, E::KIND as u8, terms.as_bytes(), error),

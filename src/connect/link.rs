@@ -230,16 +230,26 @@ impl Link {
         self.watch.stop(reason);
     }
 
-    /// Spares the peer its keepalive timeout, if that can be done at once.
-    fn say_gone(&self) {
-        let (worker, queues) = (self.worker(), self.queues());
-        if worker.device().is_inherited() || self.watch.end().is_some() {
-            return;
+    /// Stops it, and tells the peer nothing.
+    pub fn discard(&self) {
+        self.watch.stop(Disconnected::Aborted);
+    }
+
+    /// Posts its farewell, which arrives only if the connection is kept for a round trip.
+    pub fn say_gone_now(&self) -> Option<Ticket> {
+        if self.worker().device().is_inherited() || self.watch.end().is_some() {
+            return None;
         }
         let sent = self.watch.close().delivered();
         let flags = Farewell::GONE | sent.map_or(0, |_| Farewell::CLOSED);
         let farewell = Farewell::new(self.epoch(), sent.unwrap_or(0), flags);
-        let Ok(ticket) = self.control().send_farewell(queues, &farewell) else { return };
+        self.control().send_farewell(self.queues(), &farewell).ok()
+    }
+
+    /// Spares the peer its keepalive timeout, if that can be done at once.
+    fn say_gone(&self) {
+        let (worker, queues) = (self.worker(), self.queues());
+        let Some(ticket) = self.say_gone_now() else { return };
         let until = worker.now() + FAREWELL_PATIENCE;
         for _ in 0..FAREWELL_TURNS {
             worker.relax();

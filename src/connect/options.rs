@@ -9,9 +9,6 @@ use alloc::vec::Vec;
 use bluebell_layouts::handshake::MAX_TEXT;
 use core::time::Duration;
 
-/// The shortest keepalive timeout, which also limits how often a peer can make this end send.
-pub(super) const MIN_KEEPALIVE_MS: u32 = 80;
-
 /// A shorter key could be guessed from one recorded handshake.
 const MIN_KEY_LEN: usize = 16;
 
@@ -103,8 +100,11 @@ impl<'w> ConnectOptions<'w> {
         Self { timeout, ..self }
     }
 
-    /// How soon a dead or frozen peer is reported: 10 s by default, and at least 80 ms. The ends use
+    /// How soon a dead or frozen peer is reported: 10 s by default, and at least 1 ms. The ends use
     /// the shorter of their two, and each must drive its worker at least twice in that time.
+    ///
+    /// Below 80 ms they use the longer, so that neither can be hurried by the other. That is for threads
+    /// that spin on cores of their own, and never block or set up connections meanwhile.
     ///
     /// With `None` this end sends no keepalives and is expected to send none, so it can leave its
     /// worker alone. The peer still finds out if it dies, but not if it freezes.
@@ -135,7 +135,7 @@ impl<'w> ConnectOptions<'w> {
     }
 
     pub(super) fn validate(&self) -> Result<(), Error> {
-        let keepalives = MIN_KEEPALIVE_MS as usize..=u32::MAX as usize;
+        let keepalives = 1..=u32::MAX as usize;
         if self.keepalive.is_some() {
             Error::check_range("keepalive, in ms,", self.keepalive_ms() as usize, keepalives)?;
         }

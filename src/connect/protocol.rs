@@ -13,6 +13,9 @@ pub(crate) enum Kind {
     Mailbox = 2,
     Snapshot = 3,
     Rpc = 4,
+    Broadcast = 5,
+    #[cfg(feature = "std")]
+    Path = 6,
 }
 
 impl Kind {
@@ -22,6 +25,8 @@ impl Kind {
             2 => "a mailbox",
             3 => "a snapshot",
             4 => "RPC",
+            5 => "a broadcast",
+            6 => "a resumable link",
             _ => "an unknown protocol",
         }
     }
@@ -67,6 +72,7 @@ pub(crate) trait Protocol<'w>: Sized {
 
     /// Runs at both ends, so that each can show both sides of a mismatch. Gives the terms that hold.
     fn agree(
+        options: &Self::Settings,
         ours: &Self::Terms,
         theirs: &Self::Terms,
         shared: Capabilities,
@@ -119,7 +125,7 @@ pub(crate) trait Protocol<'w>: Sized {
 
 /// Reads the peer's terms, checks that they go with `ours`, and gives those that hold.
 pub(super) fn agreed_terms<'w, P: Protocol<'w>>(
-    ours: &P::Terms,
+    (options, ours): (&P::Settings, &P::Terms),
     their_protocol: u8,
     theirs: &[u8],
     shared: Capabilities,
@@ -132,5 +138,5 @@ pub(super) fn agreed_terms<'w, P: Protocol<'w>>(
     let theirs = P::Terms::read_from_bytes(theirs).map_err(|_| {
         ConnectError::mismatch("the size of their terms", size_of::<P::Terms>(), theirs.len())
     })?;
-    P::agree(ours, &theirs, shared)
+    P::agree(options, ours, &theirs, shared)
 }

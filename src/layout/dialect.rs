@@ -3,9 +3,9 @@
 use alloc::boxed::Box;
 use alloc::vec::Vec;
 
-use bluebell_layouts::__private::{Difference, Entry, MAX_KINDS};
+use bluebell_layouts::__private::{Difference, Entry, MAX_KINDS, Reader, Writer};
 
-use super::Description;
+use super::{Description, Layout, Message};
 
 /// What both ends of a connection understand of one layout or message set.
 ///
@@ -90,8 +90,63 @@ impl Dialect {
         self.kinds.get(index)?.form
     }
 
+    /// The tag of `message`, if the peer lacks its kind.
+    #[cfg(feature = "std")]
+    pub(crate) fn lacks<M: Message>(&self, message: &M) -> Option<u16> {
+        message.write_with(self)
+    }
+
+    /// Whether `len` bytes hold what both ends have of a kind. Any length will do for an unknown one.
+    #[inline]
+    pub(crate) fn fits(&self, tag: u16, len: usize) -> bool {
+        self.kinds
+            .iter()
+            .find(|kind| kind.tag == tag)
+            .and_then(|kind| kind.form)
+            .is_none_or(|(_, size)| size <= len)
+    }
+
+    /// A message from its bytes in the peer's own version, unless the ends do not have its kind in common.
+    #[inline(always)]
+    pub(crate) fn decode<M: Message>(&self, tag: u16, bytes: &[u8]) -> Option<M> {
+        M::read_with(&mut Decoder { dialect: self, tag, bytes })
+    }
+
     /// The size that a layout travels in, or a set's longest kind.
     pub(crate) fn longest(&self) -> usize {
         self.kinds.iter().filter_map(|kind| Some(kind.form?.1)).max().unwrap_or(0)
+    }
+}
+
+/// Gives the tag of a kind that the peer lacks.
+impl<'m> Writer<'m> for &Dialect {
+    type Output = Option<u16>;
+
+    fn write<T: Layout>(self, index: usize, tag: u16, _: &'m T) -> Option<u16> {
+        self.form(index).is_none().then_some(tag)
+    }
+}
+
+struct Decoder<'a> {
+    dialect: &'a Dialect,
+    tag: u16,
+    bytes: &'a [u8],
+}
+
+impl Reader for Decoder<'_> {
+    #[inline(always)]
+    fn has(&self, tag: u16, _: usize) -> bool {
+        tag == self.tag
+    }
+
+    #[inline(always)]
+    fn read<T: Layout>(&mut self, index: usize) -> Option<T> {
+        if self.dialect.is_current(index) {
+            return T::split_from(self.bytes).map(|(value, _)| value);
+        }
+        let ((version, size), mut value) = (self.dialect.form(index)?, T::zeroed());
+        value.bytes_mut().get_mut(..size)?.copy_from_slice(self.bytes.get(..size)?);
+        T::DESCRIPTION.upgrade(value.bytes_mut(), version);
+        Some(value)
     }
 }

@@ -7,6 +7,7 @@ use core::{fmt, slice};
 use bluebell_layouts::mailbox::Framing;
 use bluebell_mlx5::prefetch;
 
+use super::arrivals::Ends;
 use super::credit::{CreditWindow, Refusal};
 use super::inbox::Inbox;
 use super::outbox::Outbox;
@@ -28,6 +29,7 @@ pub(crate) struct Channel {
     pub(super) outbox: Outbox,
     pub(super) credit_window: CreditWindow,
     pub(super) counters: Arc<Counters>,
+    pub(super) ends: Ends,
     /// The record that was last seen failing its checksum, and since when.
     pub(super) unverified: Option<(u64, Instant)>,
     pub(super) violation: Option<Violation>,
@@ -51,7 +53,7 @@ impl Channel {
     }
 
     /// The `Debug` of its owner. Messages and keys stay out, since this ends up in logs.
-    pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub(crate) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct(name)
             .field("link", &self.link)
             .field("arrival", &self.inbox.geometry.framing)
@@ -62,9 +64,14 @@ impl Channel {
 
     /// Ends the connection because the peer broke the protocol.
     #[cold]
-    pub(super) fn reject(&mut self, violation: Violation) -> MailboxError {
-        self.outbox.set_limit(0);
+    pub(crate) fn reject(&mut self, violation: Violation) -> MailboxError {
         self.link.abort();
+        self.reject_at_once(violation)
+    }
+
+    /// The same for an owner that cannot wait for the peer, and ends the connection itself.
+    pub(crate) fn reject_at_once(&mut self, violation: Violation) -> MailboxError {
+        self.outbox.set_limit(0);
         MailboxError::Protocol(*self.violation.get_or_insert(violation))
     }
 
@@ -114,6 +121,27 @@ impl Channel {
         self.outbox.geometry.max_len
     }
 
+    pub(crate) fn sent(&self) -> u64 {
+        self.counters.sent.get()
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn received(&self) -> u64 {
+        self.counters.received.get()
+    }
+
+    /// The most records that the peer's ring holds.
+    #[cfg(feature = "std")]
+    pub(crate) fn slots(&self) -> usize {
+        self.outbox.geometry.slots as usize
+    }
+
+    /// Whether a record has been announced, or has begun to arrive in a polled mode.
+    #[cfg(feature = "std")]
+    pub(crate) fn has_record(&self) -> bool {
+        self.inbox.announced > 0 || (self.is_polled() && self.inbox.has_begun_next())
+    }
+
     /// How many records have been sent and received.
     pub(crate) fn traffic(&self) -> u64 {
         self.counters.sent.get() + self.counters.received.get()
@@ -145,7 +173,7 @@ impl Channel {
 
     /// For a wait on this mailbox alone. Credit that nobody waits for does not count, since a program
     /// that only sends would never take it in.
-    pub(super) fn status(&self) -> Status {
+    pub(crate) fn status(&self) -> Status {
         let has_record = self.inbox.announced > 0
             || self.qp.receive.immediates().any(|immediate| !immediate.is_some_and(is_credit));
         let is_ready = has_record || self.has_ended_or_written() || self.take_news_for_sender();

@@ -97,7 +97,7 @@ impl Channel {
     }
 
     #[inline]
-    pub(super) fn has_news_for_sender(&self) -> bool {
+    pub(crate) fn has_news_for_sender(&self) -> bool {
         self.credit_window.refusal.get().is_some_and(|refusal| self.may_have_room(refusal))
     }
 
@@ -146,6 +146,22 @@ impl Channel {
         let window = &mut self.credit_window;
         window.quiet_until = self.inbox.lap.ends.min(window.reported + window.step);
         self.credit_taken_in();
+    }
+
+    pub(crate) fn owes_credit(&self) -> bool {
+        self.credit_window.reported != self.inbox.position
+    }
+
+    /// Sends its credit, new or not, which wakes a peer that sleeps.
+    pub(crate) fn wake_peer(&mut self) {
+        self.report_credit();
+    }
+
+    /// How many records the peer is known to have taken. Each fills at least one slot.
+    pub(crate) fn taken(&mut self) -> u64 {
+        // A violation is kept, and the next receive reports it.
+        let _ = self.take_in_credit(u64::MAX);
+        self.sent().saturating_sub(self.outbox.position - self.credit_window.granted)
     }
 
     /// Sends credit alone, or has the worker do so once the send queue has room.

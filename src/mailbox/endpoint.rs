@@ -2,8 +2,9 @@
 
 use alloc::sync::Arc;
 
-use bluebell_layouts::mailbox::{Framing, MailboxKeys, MailboxTerms};
+use bluebell_layouts::mailbox::{Framing, MailboxKeys};
 
+use super::arrivals::Ends;
 use super::channel::Channel;
 use super::credit::{CreditWindow, Refusal};
 use super::inbox::Inbox;
@@ -37,10 +38,10 @@ pub(crate) struct Prepared {
 }
 
 /// The queues for all that can be in flight.
-pub(super) fn queue_sizes(
+pub(super) fn queue_sizes<T>(
     options: &MailboxOptions,
     [outbound, inbound]: [Contents; 2],
-    plan: &Plan<MailboxTerms>,
+    plan: &Plan<T>,
 ) -> QueueSizes {
     let announced =
         options.arrival == Arrival::Immediate || options.fallback == Some(Arrival::Immediate);
@@ -135,6 +136,7 @@ pub(super) fn establish<'w>(
         outbox: Outbox::new(geometry, remote, staging, max_inline, link.epoch()),
         credit_window: CreditWindow::new(inbox.geometry.credit_step()),
         counters: Arc::new(Counters::new([geometry.min_len, inbox.geometry.min_len])),
+        ends: Ends::new(),
         link,
         _opening: opening,
         inbox,
@@ -199,6 +201,15 @@ macro_rules! common_methods {
         /// How full its rings are. The cost grows with the messages that have come since it was last asked.
         pub fn occupancy(&mut self) -> super::Occupancy {
             self.channel.occupancy()
+        }
+
+        /// How many of the messages that it has sent are known to be in the peer's memory. They are the
+        /// first ones. That does not mean that the peer's program has read them.
+        ///
+        /// After a failure it is all that the peer's device acknowledged, and later ones may have arrived
+        /// too. While the connection works it lags, since few messages ask for a completion.
+        pub fn arrived(&mut self) -> u64 {
+            self.channel.arrived()
         }
 
         /// What this end has done so far.

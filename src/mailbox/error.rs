@@ -58,6 +58,9 @@ pub enum MailboxError {
         /// Its tag.
         tag: u16,
     },
+    /// A resumable link's peer has lost its state, so the link cannot go on where it was.
+    #[error("the peer has restarted; `start_over` gives back the messages whose fate is unknown")]
+    PeerRestarted,
 }
 
 /// Something that no correct peer writes.
@@ -79,4 +82,10 @@ pub enum Violation {
     /// A record whose checksum stayed wrong for far longer than any WRITE takes.
     #[error("a record never matched its checksum")]
     Checksum,
+    /// A broadcast's record that makes no sense where it is.
+    #[error("a record is out of place")]
+    Record,
+    /// A broadcast's snapshot of more than this many bytes.
+    #[error("a snapshot is over the limit of {0} bytes; raise `max_snapshot`")]
+    Snapshot(usize),
 }

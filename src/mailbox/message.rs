@@ -61,6 +61,7 @@ impl Channel {
         let (version, len) = dialect.form(index).ok_or(MailboxError::PeerLacksKind { tag })?;
         T::DESCRIPTION.downgrade(value.bytes_mut(), version);
         self.send_tagged(tag, value.bytes().get(..len).unwrap_or_default(), &[])?;
+        self.note_posted(1);
         self.counters.sent_bytes.add(if is_set { len as u64 } else { 0 });
         Ok(())
     }
@@ -150,6 +151,7 @@ impl<'m> Writer<'m> for Sender<'_> {
             return channel.send_older((index, tag), dialect, is_set, *value);
         }
         channel.send_tagged(tag, value.bytes(), &[])?;
+        channel.note_posted(1);
         if is_set {
             channel.counters.sent_bytes.add(size_of::<T>() as u64);
         }

@@ -8,6 +8,7 @@
 //! They connect like any [`Endpoint`](crate::connect::Endpoint). [`Arrival`] chooses how a receiver
 //! learns that a message is whole.
 
+mod arrivals;
 mod channel;
 mod credit;
 mod endpoint;
@@ -20,6 +21,7 @@ mod outbox;
 mod receive;
 mod records;
 mod ring;
+mod rings;
 mod send;
 mod stats;
 mod terms;
@@ -34,5 +36,6 @@ pub use fan_in::{FanIn, Member, PeerError, PeerId};
 pub use options::{Arrival, MailboxOptions};
 pub use records::Records;
 pub(crate) use ring::ShortRecord;
+pub(crate) use rings::{Ring, Rings};
 pub use stats::{FanInStats, MailboxStats, Occupancy};
 pub use typed::{Mailbox, Messages};

@@ -135,6 +135,14 @@ impl Channel {
         Ok(self.inbox.announced != 0)
     }
 
+    /// A violation is kept, and has ended the connection.
+    #[cfg(feature = "std")]
+    pub(crate) fn take_in_completions(&mut self) {
+        if !self.is_polled() {
+            let _ = self.drain_completions();
+        }
+    }
+
     /// Takes every completion that a correct peer can have caused, and no more.
     #[inline(never)]
     pub(super) fn drain_completions(&mut self) -> Result<(), MailboxError> {

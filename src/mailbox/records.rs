@@ -158,6 +158,7 @@ impl Channel {
     #[inline(always)]
     fn send_counted(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
         self.send(head, body)?;
+        self.note_posted(1);
         self.counters.sent_bytes.add((head.len() + body.len()) as u64);
         Ok(())
     }
@@ -181,6 +182,7 @@ impl<'w> Protocol<'w> for Records<'w> {
     endpoint::common_protocol!();
 
     fn agree(
+        _: &Self::Settings,
         ours: &MailboxTerms,
         theirs: &MailboxTerms,
         shared: Capabilities,

@@ -154,6 +154,7 @@ impl Channel {
             _ => self.post_together([first, second])?,
         }
         let sent = self.counters.sent.get() - before;
+        self.note_posted(sent);
         self.counters.batches.add(1);
         self.counters.batched_messages.add(sent);
         Ok(sent as usize)

@@ -22,7 +22,7 @@ macro_rules! typed_mailbox {
     ($(#[$doc:meta])* $name:ident: $bound:ident) => {
         $(#[$doc])*
         pub struct $name<'w, S, R = S> {
-            pub(super) channel: Channel,
+            pub(crate) channel: Channel,
             agreed: Agreed,
             queue: QueuePair<'w>,
             layouts: PhantomData<fn(S) -> R>,
@@ -103,9 +103,9 @@ macro_rules! typed_mailbox {
 
             endpoint::common_methods!();
 
-            /// Receives for a fan-in, which drives the worker itself.
+            /// Receives for an owner, which drives the worker itself.
             #[inline(always)]
-            pub(super) fn take(&mut self) -> Result<Option<R>, MailboxError> {
+            pub(crate) fn take(&mut self) -> Result<Option<R>, MailboxError> {
                 Self::receive(&mut self.channel, &self.agreed.inbound)
             }
 
@@ -127,6 +127,7 @@ macro_rules! typed_mailbox {
             }
 
             fn agree(
+                _: &Self::Settings,
                 ours: &MailboxTerms,
                 theirs: &MailboxTerms,
                 shared: Capabilities,
@@ -238,6 +239,22 @@ impl<S, R: Layout> Mailbox<'_, S, R> {
         } else {
             channel.receive_typed()
         }
+    }
+}
+
+#[cfg(feature = "std")]
+impl<S, R> Messages<'_, S, R> {
+    /// Sends for an owner, which drives the worker itself.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn put(&mut self, message: &S) -> Result<(), MailboxError>
+    where
+        S: Message,
+    {
+        self.channel.send_message(&self.agreed.outbound, message)
+    }
+
+    pub(crate) fn port(&self) -> u8 {
+        self.queue.local().port()
     }
 }
 

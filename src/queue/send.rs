@@ -110,6 +110,17 @@ impl SendQueue {
         self.sender.serial
     }
 
+    /// The position of the next work.
+    #[inline(always)]
+    pub fn posted_until(&self) -> u64 {
+        self.sender.posted_until()
+    }
+
+    /// As `completed_until`, but after a failure it counts the unsignaled work before that too.
+    pub fn succeeded_until(&self) -> u64 {
+        self.sender.succeeded_until()
+    }
+
     /// All work before this position is known to have succeeded.
     pub fn completed_until(&self) -> u64 {
         self.reap();

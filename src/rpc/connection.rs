@@ -68,12 +68,18 @@ impl<'w> Protocol<'w> for Connection<'w> {
     }
 
     fn agree(
+        _: &RpcOptions,
         ours: &RpcTerms,
         theirs: &RpcTerms,
         shared: Capabilities,
     ) -> Result<RpcTerms, ConnectError> {
         let limits = settle(&ours.limits, &theirs.limits)?;
-        let mut mailbox = Records::agree(&ours.mailbox, &theirs.mailbox, shared)?;
+        let mut mailbox = Records::agree(
+            &crate::mailbox::MailboxOptions::new(),
+            &ours.mailbox,
+            &theirs.mailbox,
+            shared,
+        )?;
         let MailboxTerms { ring_bytes, max_record, .. } = mailbox;
         if max_record != HEADER as u32 + ring_bytes / 4 || ring_bytes < (4 * limits.eager).max(1024)
         {

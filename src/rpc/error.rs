@@ -122,6 +122,7 @@ impl RpcError {
             | MailboxError::BufferTooSmall { .. }
             | MailboxError::UnknownKind { .. }
             | MailboxError::PeerLacksKind { .. }
+            | MailboxError::PeerRestarted
             | MailboxError::WrongWorker => Violation::Length.into(),
         }
     }

@@ -177,6 +177,7 @@ impl<'w, T: Layout> Protocol<'w> for Feed<'w, T> {
     }
 
     fn agree(
+        _: &Self::Settings,
         ours: &SnapshotTerms,
         theirs: &SnapshotTerms,
         shared: Capabilities,

@@ -239,6 +239,7 @@ impl<'w, T: Layout> Protocol<'w> for Subscriber<'w, T> {
     }
 
     fn agree(
+        _: &Self::Settings,
         ours: &SnapshotTerms,
         theirs: &SnapshotTerms,
         shared: Capabilities,

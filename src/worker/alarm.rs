@@ -1,4 +1,4 @@
-//! Readiness for what has no queue pair: listeners and dialers.
+//! Readiness for what has no queue pair: listeners, dialers and resumable links.
 
 use super::sleep::CHECK_INTERVAL;
 use super::{Task, TaskHandle, WorkerState};
@@ -65,7 +65,15 @@ impl Alarm {
     /// With a token it also raises an event.
     pub fn new(worker: &Rc<WorkerState>, token: Option<u64>) -> Self {
         let list = Rc::<ReadyList>::default();
-        let entry = Entry { key: list.add_key(), list };
+        Self::at(Entry { key: list.add_key(), list }, worker, token)
+    }
+
+    /// One on another worker, which rings and is silenced together with this.
+    pub fn twin_on(&self, worker: &Rc<WorkerState>, token: Option<u64>) -> Self {
+        Self::at(self.entry(), worker, token)
+    }
+
+    fn at(entry: Entry, worker: &Rc<WorkerState>, token: Option<u64>) -> Self {
         let readiness = Readiness::new(&worker.lists, token);
         readiness.set_owner(Some(entry.clone()));
         let bell = Rc::new(Bell { task: TaskHandle::new(worker), readiness, entry });
@@ -104,6 +112,26 @@ impl Alarm {
     /// The owner to give a queue pair whose news is to ring it.
     pub fn entry(&self) -> Entry {
         self.bell.entry.clone()
+    }
+
+    /// The same, if it is to raise its event as well.
+    pub fn trigger(&self) -> Entry {
+        self.bell.task.entry()
+    }
+
+    /// Has it ring the alarm of this trigger too, which is on its worker.
+    pub fn pass_on_to(&self, trigger: &Entry) {
+        self.bell.readiness.set_task(Some(trigger.key));
+    }
+
+    pub fn ring(&self) {
+        self.bell.run();
+    }
+
+    /// Tells the program and its futures, and does not ring.
+    pub fn raise_event(&self) {
+        self.bell.readiness.raise_event();
+        self.bell.task.worker().lists.wake_later(self.wakers());
     }
 
     pub fn wakers(&self) -> &Wakers {

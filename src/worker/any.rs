@@ -17,7 +17,10 @@ use core::task::{Context, Poll};
 /// | `connect::Connection` | `try_recv` or `poll_send`; or once, a post that was answered `Full`, or `poll_close` |
 /// | `cm::Listener`, `cm::Connecting` | `try_request` or `poll` |
 /// | `cm::Connection`, `DatagramQueue` | a receive or `poll_send`; or once, a post that was answered `Full`; or it has failed |
-/// | `Subscriber` | `try_read` |
+/// | `snapshot::Subscriber` | `try_read` |
+/// | `broadcast::Subscriber` | `try_recv` |
+/// | `broadcast::Publisher` | `next_departure`; or once, a message that was answered `Full` |
+/// | `resumable::Link` | `try_recv` or `poll`; or once, a send that was answered `Full`, or `poll_close` |
 /// | `Server` | `try_request`, or once, a stream's item that was answered `Full`, or a pool to which a buffer has come back |
 /// | `Client` | `next_finished`, or once, a call that was answered `Full`, or such a pool; or it has ended |
 /// | `Call`, `Reading`, `HeadFirst`, `Stream`, `Receipt` | `try_take`, `try_head`, `try_next` or `outcome` |

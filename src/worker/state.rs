@@ -22,6 +22,8 @@ pub(crate) struct WorkerState {
     pub(super) counters: Arc<WorkerCounters>,
     /// Events that are not an endpoint's.
     device_events: RefCell<VecDeque<Event>>,
+    /// A bit for each port whose last event said that it is down.
+    ports_down: Cell<u64>,
     is_in_hook: Cell<bool>,
     pub(super) sleep: Sleep,
     pub dispatcher: Rc<Dispatcher>,
@@ -61,6 +63,7 @@ impl WorkerState {
             tasks: Tasks::new(),
             counters: Arc::default(),
             device_events: RefCell::default(),
+            ports_down: Cell::new(0),
             is_in_hook: Cell::new(false),
             sleep: Sleep::new(&dispatcher)?,
             lists: Rc::clone(&dispatcher.lists),
@@ -151,10 +154,20 @@ impl WorkerState {
     pub(super) fn raise(&self, event: Event) {
         self.counters.device_events.add(1);
         crate::stats::trace!(warn, ?event, "the device reports");
+        self.ports_down.update(|down| match event {
+            Event::PortDown { port } => down | port_bit(port),
+            Event::PortActive { port } => down & !port_bit(port),
+            _ => down,
+        });
         let mut events = self.device_events.borrow_mut();
         events.retain(|&earlier| earlier != event);
         events.push_back(event);
         self.lists.wake_later(&self.lists.events.wakers);
+    }
+
+    #[cfg(feature = "std")]
+    pub fn is_port_down(&self, port: u8) -> bool {
+        self.ports_down.get() & port_bit(port) != 0
     }
 
     /// Runs the program's hooks through `run`, unless this is called from within one.
@@ -172,4 +185,8 @@ impl WorkerState {
             run();
         }
     }
+}
+
+fn port_bit(port: u8) -> u64 {
+    1_u64.checked_shl(port.into()).unwrap_or(0)
 }

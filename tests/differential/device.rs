@@ -85,6 +85,8 @@ impl Cqe {
     pub fn new(random: &mut Rng, kind: u8, opcode: u8, counter: u16, len: u32) -> Self {
         let mut bytes = [0; CQE_BYTES];
         random.fill(&mut bytes);
+        // Anything else would stand for an offload, such as tag matching.
+        bytes[40] = 0;
         bytes[44..48].copy_from_slice(&len.to_be_bytes());
         bytes[56] = opcode;
         bytes[60..62].copy_from_slice(&counter.to_be_bytes());

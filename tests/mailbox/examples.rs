@@ -4,6 +4,8 @@
 mod batching;
 #[path = "../../examples/fence.rs"]
 mod fence;
+#[path = "../../examples/market_data.rs"]
+mod market_data;
 #[path = "../../examples/torn_read.rs"]
 mod torn_read;
 
@@ -20,4 +22,9 @@ fn a_write_overtakes_a_read_unless_it_is_fenced() {
 #[test]
 fn the_naive_mailbox_tears_and_ours_does_not() {
     torn_read::main().unwrap();
+}
+
+#[test]
+fn traders_get_every_price_or_its_gap_and_orders_outlive_a_port() {
+    market_data::main().unwrap();
 }

@@ -50,6 +50,21 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
         Self::until(worker.now() + options.timeout, worker, address, options, endpoint_options)
     }
 
+    /// Fails if no call with these options could succeed.
+    pub(crate) fn check(
+        worker: &Worker,
+        options: &ConnectOptions<'w>,
+        endpoint_options: &E::Options,
+    ) -> Result<(), ConnectError> {
+        options.validate()?;
+        E::terms(endpoint_options, None)?;
+        Ok(options.check_carrier(worker)?)
+    }
+
+    pub(crate) fn alarm(&self) -> &Alarm {
+        &self.alarm
+    }
+
     fn until(
         deadline: Instant,
         worker: &'w Worker,
@@ -57,9 +72,7 @@ impl<'w, E: Endpoint<'w>> Dialer<'w, E> {
         options: &ConnectOptions<'w>,
         endpoint_options: &E::Options,
     ) -> Result<Self, ConnectError> {
-        options.validate()?;
-        E::terms(endpoint_options, None)?;
-        options.check_carrier(worker)?;
+        Self::check(worker, options, endpoint_options)?;
         let stream = Stream::dial(options.carrier, address, options.timeout)?;
         let alarm = Alarm::new(worker.state(), options.token);
         alarm.watch(stream.descriptor())?;

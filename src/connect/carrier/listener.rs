@@ -149,6 +149,10 @@ impl<'w, E: Endpoint<'w>> Listener<'w, E> {
         worker.wait(deadline, attempt).unwrap_or_else(|| Err(self.report.no_peer(after)))
     }
 
+    pub(crate) fn alarm(&self) -> &Alarm {
+        &self.alarm
+    }
+
     fn has_work(&self) -> bool {
         self.alarm.is_ringing() || self.handshakes.can_go_on()
     }

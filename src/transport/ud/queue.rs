@@ -250,6 +250,10 @@ impl<'w> DatagramQueue<'w> {
     pub fn domain(&self) -> &Domain {
         self.qp.domain()
     }
+
+    pub(crate) fn queues(&self) -> &Rc<crate::queue::WorkQueues> {
+        self.qp.queues()
+    }
 }
 
 impl Drop for DatagramQueue<'_> {

@@ -10,6 +10,7 @@ use bluebell::{
     Access, Gid, GidType, Mtu, QueueOptions, QueuePair, Region, RemoteSpan, Worker, op,
 };
 use bluebell_layouts::Layout;
+use bluebell_layouts::broadcast::BroadcastTerms;
 use bluebell_layouts::handshake::{
     ControlKey, ControlPage, Farewell, Header, Introduction, MAGIC, QueueAddress, Ready, TAG_LEN,
     VERSION, message,
@@ -23,6 +24,7 @@ use crate::Input;
 pub const MAILBOX: u8 = 2;
 pub const SNAPSHOT: u8 = 3;
 pub const RPC: u8 = 4;
+const BROADCAST: u8 = 5;
 
 /// Of a handshake, and of keepalives where there are any.
 pub const TIMEOUT: Duration = Duration::from_millis(100);
@@ -95,6 +97,10 @@ pub fn matching_terms(hello: &[u8]) -> (u8, Vec<u8>) {
     let mut terms = rest[..theirs.terms_len.into()].to_vec();
     if theirs.protocol == SNAPSHOT {
         terms[offset_of!(SnapshotTerms, publishes)] ^= 1;
+    }
+    if theirs.protocol == BROADCAST {
+        terms[offset_of!(BroadcastTerms, publishes)] ^= 1;
+        terms[offset_of!(BroadcastTerms, longest)] ^= size_of::<u64>() as u8;
     }
     (theirs.protocol, terms)
 }

@@ -9,6 +9,7 @@ mod forger;
 mod handshake;
 mod input;
 mod mailbox;
+mod outlasting;
 #[allow(dead_code, reason = "the tool uses the rest")]
 #[path = "../../../src/bin/bluebell/output.rs"]
 mod output;
@@ -23,10 +24,11 @@ pub use input::Input;
 pub type Target = fn(&mut Input<'_>) -> Tally;
 
 /// The targets, by name.
-pub const TARGETS: [(&str, Target); 5] = [
+pub const TARGETS: [(&str, Target); 6] = [
     ("handshake", handshake::run),
     ("ring", |input| if input.rarely() { snapshot::run(input) } else { mailbox::run(input) }),
     ("rpc", rpc::run),
+    ("outlasting", outlasting::run),
     ("simulator", simulator),
     ("decode", decode::run),
 ];
@@ -80,6 +82,11 @@ mod tests {
     #[test]
     fn every_call_ends_and_no_request_is_answered_twice() {
         run_seeded("rpc", 500);
+    }
+
+    #[test]
+    fn numbers_never_repeat_and_links_resume_only_from_a_true_place() {
+        run_seeded("outlasting", 500);
     }
 
     #[test]

@@ -7,6 +7,7 @@
 mod host;
 mod ledger;
 mod memory;
+mod outlasting;
 mod roles;
 mod world;
 
@@ -71,6 +72,7 @@ fn main() {
             let world = &world;
             scope.spawn(move || host::run(world, index, &inbox));
         }
+        scope.spawn(|| outlasting::run(&world));
         let watch = supervise(&world, &args);
         world.is_stopping.store(true, SeqCst);
         watch

@@ -78,6 +78,10 @@ pub struct Totals {
     mailbox_messages: [AtomicU64; 3],
     pub requests_and_replies: AtomicU64,
     pub stream_items: AtomicU64,
+    pub over_links: AtomicU64,
+    pub broadcast: AtomicU64,
+    pub switches: AtomicU64,
+    pub recovered: AtomicU64,
     /// Those of the mailbox messages that came through a fan-in.
     pub fanned_in: AtomicU64,
     pub calls_cancelled: AtomicU64,
@@ -102,8 +106,9 @@ impl Totals {
     }
 
     pub fn messages(&self) -> u64 {
-        let rpc = [&self.requests_and_replies, &self.stream_items];
-        self.mailbox_messages.iter().chain(rpc).map(|count| count.load(Relaxed)).sum()
+        let others =
+            [&self.requests_and_replies, &self.stream_items, &self.over_links, &self.broadcast];
+        self.mailbox_messages.iter().chain(others).map(|count| count.load(Relaxed)).sum()
     }
 }
 
@@ -116,6 +121,10 @@ impl fmt::Display for Totals {
         [
             ("  RPC requests and replies", &self.requests_and_replies),
             ("  stream items", &self.stream_items),
+            ("  over a resumable link", &self.over_links),
+            ("  from a broadcast", &self.broadcast),
+            ("times that the link changed paths", &self.switches),
+            ("multicast messages recovered", &self.recovered),
             ("messages that came through a fan-in", &self.fanned_in),
             ("calls cancelled", &self.calls_cancelled),
             ("zero-copy calls checked", &self.zero_copy_calls),

@@ -10,10 +10,11 @@ use super::{Row, plot};
 use crate::workspace::{output, root};
 
 /// The page's tables: the name in its markers, and how the shapes that it holds begin.
-const SECTIONS: [(&str, &[&str]); 9] = [
+const SECTIONS: [(&str, &[&str]); 10] = [
     ("queues", &["inline", "signaled", "batch", "receive"]),
     ("datagrams", &["datagram"]),
     ("mailboxes", &["mailbox"]),
+    ("broadcast", &["broadcast"]),
     ("rpc", &["rpc"]),
     ("peers", &["peers"]),
     ("idle", &["idle"]),

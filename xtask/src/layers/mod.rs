@@ -27,7 +27,7 @@ const LAYERS: &[&[&str]] = &[
     &["transport"],
     &["connect"],
     &["mailbox", "snapshot"],
-    &["rpc"],
+    &["rpc", "broadcast", "resumable"],
     // On top, since the library never picks the simulator by itself.
     &["sim"],
 ];

@@ -66,7 +66,7 @@ impl Drop for Qemu {
 impl Guest {
     /// Boots a guest whose sockets and console log lie in `directory`.
     pub fn boot(name: Name, image: &Image, directory: &Path) -> Result<Self> {
-        for stale in ["agent", "cable"] {
+        for stale in ["agent", "cable0", "cable1"] {
             let _ = fs::remove_file(name.file(directory, stale));
         }
         let listener = UnixListener::bind(name.file(directory, "agent"))?;
@@ -92,7 +92,7 @@ fn qemu(name: Name, image: &Image, directory: &Path) -> Command {
     let number = name as u8;
     // QEMU's options escape a comma by doubling it.
     let escaped = |path: &Path| path.display().to_string().replace(',', ",,");
-    let socket = |name: Name, kind| escaped(&name.file(directory, kind));
+    let socket = |name: Name, kind: &str| escaped(&name.file(directory, kind));
     let share = |tag, path: &Path| {
         format!("local,mount_tag={tag},path={},security_model=none,multidevs=remap", escaped(path))
     };
@@ -114,16 +114,16 @@ fn qemu(name: Name, image: &Image, directory: &Path) -> Command {
         .args(["-virtfs", &share("setup", directory)])
         .args(["-chardev", &format!("socket,id=agent,path={}", socket(name, "agent"))])
         .args(["-device", "virtio-serial-pci,max_ports=2"])
-        .args(["-device", "virtserialport,chardev=agent"])
+        .args(["-device", "virtserialport,chardev=agent"]);
+    for cable in 0..2 {
+        let [ours, theirs] = [name, name.other()].map(|end| socket(end, &format!("cable{cable}")));
         // Datagrams need no connection, so either guest can be killed and replaced.
-        .arg("-netdev")
-        .arg(format!(
-            "dgram,id=cable,local.type=unix,local.path={},remote.type=unix,remote.path={}",
-            socket(name, "cable"),
-            socket(name.other(), "cable"),
-        ))
-        .arg("-device")
-        .arg(format!("virtio-net-pci,netdev=cable,romfile=,mac=52:54:00:77:00:0{number}"));
+        qemu.arg("-netdev").arg(format!(
+            "dgram,id=cable{cable},local.type=unix,local.path={ours},remote.type=unix,remote.path={theirs}"
+        ));
+        let mac = format!("52:54:00:77:0{cable}:0{number}");
+        qemu.arg("-device").arg(format!("virtio-net-pci,netdev=cable{cable},romfile=,mac={mac}"));
+    }
     qemu
 }
 

@@ -219,6 +219,14 @@ impl Engine {
         let (init, charge) = (self[id].init, self[id].charge);
         // Its last doorbell must not be taken for one of the next queue pair with this number.
         self.look_thoroughly(init.uar);
+        if init.transport == Transport::Ud {
+            // A card sends a datagram long before a command can reach it, and `mckey` counts on that.
+            for _ in 0..1 << 16 {
+                if !self.turn(id) {
+                    break;
+                }
+            }
+        }
         if self[id].attributes.state == QpState::Error {
             // A card flushes promptly, so these completions are there to outlive it. But a shared
             // receive is lost unless the program has waited for `LastWqeReached`.

@@ -47,6 +47,7 @@ impl Trader<'_> {
     }
 }
 
+/// The tests run it too.
 pub fn main() -> Result<()> {
     let sim = Simulator::stepped(0);
     let host = || -> Result<(Card, Worker)> {

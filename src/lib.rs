@@ -70,6 +70,8 @@ extern crate std;
 
 pub mod broadcast;
 pub mod connect;
+#[doc(hidden)]
+pub mod dynamic;
 pub mod layout;
 pub mod mailbox;
 #[cfg(feature = "std")]

@@ -160,7 +160,7 @@ INLINED void poll_minimal(uint8_t kind) {
   uint8_t op_own = *(volatile uint8_t *)&cqe->op_own;
   if ((op_own & 1) != !!(consumed & completions.cqe_cnt) || op_own >> 4 != kind)
     abort();
-  _mm_lfence();
+  asm volatile("" ::: "memory");
   retired += (uint16_t)(be16toh(cqe->wqe_counter) + 1 - retired);
   *(volatile uint32_t *)completions.dbrec = htobe32(++consumed & 0xffffff);
 }

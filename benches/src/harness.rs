@@ -17,7 +17,7 @@ use crate::stand_in::{Loop, StandIn};
 pub const PATIENCE: Duration = Duration::from_secs(3600);
 
 /// About how many times slower a program runs while its instructions are counted.
-const CALLGRIND_SLOWDOWN: u64 = 64;
+pub const CALLGRIND_SLOWDOWN: u64 = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Mode {
@@ -76,16 +76,13 @@ impl Harness {
     /// is one system call every 10 ms.
     pub fn worker(&self) -> Result<Worker> {
         let worker = self.device.worker()?;
-        match self.mode {
-            Mode::Guard(_) => worker.set_check_interval(None),
+        if self.is_guarded() {
+            worker.set_check_interval(None);
+        } else if self.is_counted() {
             // A worker that finds itself slow reads its clock more often, so the count would depend
             // on the machine. Wrapping the clock only adds to the count.
-            Mode::Measure(operations) if operations == self.short_run => {
-                let slowed =
-                    move || Instant::from_nanos(worker.now().as_nanos() / CALLGRIND_SLOWDOWN);
-                return Ok(self.device.worker_with_clock(slowed)?);
-            }
-            _ => {}
+            let slowed = move || Instant::from_nanos(worker.now().as_nanos() / CALLGRIND_SLOWDOWN);
+            return Ok(self.device.worker_with_clock(slowed)?);
         }
         Ok(worker)
     }
@@ -120,6 +117,14 @@ impl Harness {
             }
         }
         first.zip(second).context("the two ends did not connect")
+    }
+
+    pub fn is_guarded(&self) -> bool {
+        matches!(self.mode, Mode::Guard(_))
+    }
+
+    pub fn is_counted(&self) -> bool {
+        matches!(self.mode, Mode::Measure(operations) if operations == self.short_run)
     }
 
     pub fn is_check(&self) -> bool {

@@ -14,6 +14,7 @@ mod queues;
 mod resumable;
 mod rpc;
 mod stand_in;
+mod through_c;
 mod zero_copy;
 
 use anyhow::{Context, Result, bail};
@@ -62,6 +63,7 @@ fn cases() -> Vec<Case> {
     add("mailbox-immediate", both, 16_000, |h| mailboxes::one_way(h, Arrival::Immediate));
     add("mailbox-stamped", set, 16_000, |h| mailboxes::in_set(h, Arrival::Stamped));
     add("mailbox-immediate", set, 16_000, |h| mailboxes::in_set(h, Arrival::Immediate));
+    add("mailbox-immediate", &["bluebell-c"], 16_000, through_c::one_way);
     add("peers-1", direct, 16_000, |h| mailboxes::fan_in(h, 1));
     add("peers-100", direct, 16_000, |h| mailboxes::fan_in(h, 100));
     add("peers-1024", direct, 16_000, |h| mailboxes::fan_in(h, 1024));

@@ -118,7 +118,7 @@ impl Description {
     /// A variant that both have must have the same value.
     fn compare_values<'r>(&self, theirs: &Entry<'r>) -> Result<(), What<'r>> {
         theirs.lines().try_for_each(|line| {
-            let Line::Value { offset, name, value } = line else { return Ok(()) };
+            let Line::Value { offset, name, value, .. } = line else { return Ok(()) };
             self.try_each_value(&mut |our_offset, owner, (our_name, our_value)| {
                 if (our_offset, our_name) == (offset, name) && our_value != value {
                     return Err(What::Value { owner, name: our_name, values: [our_value, value] });

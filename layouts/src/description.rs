@@ -110,13 +110,24 @@ impl Description {
     /// Gives the fields that `version` lacks their defaults, in the bytes of a whole value.
     #[doc(hidden)]
     pub fn upgrade(&self, value: &mut [u8], version: u16) {
-        self.each_added(value, version, |field, bytes| (field.default)(bytes));
+        self.each_added(value, version, Field::write_default);
     }
 
     /// Clears them, as reserved space is.
     #[doc(hidden)]
     pub fn downgrade(&self, value: &mut [u8], version: u16) {
         self.each_added(value, version, |_, bytes| bytes.fill(0));
+    }
+
+    /// The place and the layout of a set's kind. A layout is one kind, with tag 0.
+    #[doc(hidden)]
+    pub fn kind(&self, tag: u16) -> Option<(usize, Self)> {
+        let Some(kinds) = self.kinds() else { return (tag == 0).then_some((0, *self)) };
+        kinds
+            .iter()
+            .enumerate()
+            .find(|(_, kind)| kind.tag == tag)
+            .map(|(index, kind)| (index, kind.layout))
     }
 
     fn each_added(&self, value: &mut [u8], version: u16, change: impl Fn(&Field, &mut [u8])) {

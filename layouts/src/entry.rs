@@ -32,9 +32,10 @@ pub struct Entry<'r> {
 
 /// A line of an entry's body.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "std"), expect(dead_code, reason = "only a schema reads every part"))]
 pub(crate) enum Line<'r> {
-    Field { name: &'r str, type_name: &'r str },
-    Value { offset: usize, name: &'r str, value: i128 },
+    Field { offset: usize, name: &'r str, type_name: &'r str },
+    Value { offset: usize, owner: &'r str, name: &'r str, value: i128 },
 }
 
 impl<'r> Line<'r> {
@@ -44,12 +45,13 @@ impl<'r> Line<'r> {
         Some(match rest.split_once('=') {
             Some((path, value)) => Self::Value {
                 offset,
+                owner: path.rsplit_once("::")?.0.trim(),
                 name: path.rsplit_once("::")?.1.trim(),
                 value: value.trim().parse().ok()?,
             },
             None => {
                 let (name, type_name) = rest.split_once(':')?;
-                Self::Field { name: name.trim(), type_name: type_name.trim() }
+                Self::Field { offset, name: name.trim(), type_name: type_name.trim() }
             }
         })
     }
@@ -97,7 +99,7 @@ impl<'r> Entry<'r> {
     /// Each field's name and type.
     pub(crate) fn fields(&self) -> impl Iterator<Item = (&'r str, &'r str)> + use<'r> {
         self.lines().filter_map(|line| match line {
-            Line::Field { name, type_name } => Some((name, type_name)),
+            Line::Field { name, type_name, .. } => Some((name, type_name)),
             Line::Value { .. } => None,
         })
     }

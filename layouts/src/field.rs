@@ -20,6 +20,8 @@ pub struct Field {
     pub(crate) reserve: Option<(&'static str, Option<&'static Shape>)>,
     /// Writes its default into its bytes.
     pub(crate) default: fn(&mut [u8]),
+    /// In its place, for a declaration that was read at run time.
+    pub(crate) default_bytes: &'static [u8],
 }
 
 #[expect(missing_docs, reason = "each sets the field of its name")]
@@ -36,6 +38,7 @@ impl Field {
             since: 1,
             reserve: None,
             default,
+            default_bytes: &[],
         }
     }
 
@@ -57,6 +60,14 @@ impl Field {
 
     pub const fn default(self, default: fn(&mut [u8])) -> Self {
         Self { default, ..self }
+    }
+
+    pub(crate) fn write_default(&self, bytes: &mut [u8]) {
+        if self.default_bytes.is_empty() {
+            (self.default)(bytes)
+        } else {
+            bytes.copy_from_slice(self.default_bytes)
+        }
     }
 }
 

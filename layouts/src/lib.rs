@@ -8,6 +8,9 @@
 //! their Rust names are not.
 #![no_std]
 
+#[cfg(feature = "std")]
+extern crate std;
+
 // Lets `layout!` name this crate the same way from inside and from outside.
 extern crate self as bluebell_layouts;
 
@@ -35,6 +38,8 @@ mod record;
 pub mod resumable;
 #[doc(hidden)]
 pub mod rpc;
+#[cfg(feature = "std")]
+mod schema;
 mod shape;
 mod signature;
 #[doc(hidden)]
@@ -48,6 +53,8 @@ pub use flag::Flag;
 pub use layout::Layout;
 pub use message::Message;
 pub use record::{Breaking, Mismatch, Record};
+#[cfg(feature = "std")]
+pub use schema::{Schema, SchemaError};
 #[doc(hidden)]
 pub use signature::Signature;
 pub use text::{Text, TextError};

@@ -2,6 +2,7 @@
 
 use core::net::IpAddr;
 
+use crate::layout::{Description, Message};
 use crate::mailbox::{Arrival, MailboxOptions};
 use crate::ud::DatagramOptions;
 
@@ -94,6 +95,7 @@ pub struct SubscriberOptions {
     pub(super) mailbox: MailboxOptions,
     pub(super) from: Option<Position>,
     pub(super) max_snapshot: usize,
+    described: Option<Description>,
 }
 
 impl Default for SubscriberOptions {
@@ -105,7 +107,13 @@ impl Default for SubscriberOptions {
 impl SubscriberOptions {
     /// The defaults, which each method gives.
     pub const fn new() -> Self {
-        Self { slots: SLOTS, mailbox: MailboxOptions::new(), from: None, max_snapshot: 256 << 20 }
+        Self {
+            slots: SLOTS,
+            mailbox: MailboxOptions::new(),
+            from: None,
+            max_snapshot: 256 << 20,
+            described: None,
+        }
     }
 
     /// As [`PublisherOptions::slots`].
@@ -137,5 +145,15 @@ impl SubscriberOptions {
     /// The longest snapshot that it takes; 256 MiB by default.
     pub fn max_snapshot(self, max_snapshot: usize) -> Self {
         Self { max_snapshot, ..self }
+    }
+
+    /// For the C library, whose `M` is `()`.
+    #[doc(hidden)]
+    pub fn described(self, messages: Description) -> Self {
+        Self { described: Some(messages), ..self }
+    }
+
+    pub(super) fn messages<M: Message>(&self) -> Description {
+        self.described.unwrap_or(M::CONTENTS)
     }
 }

@@ -82,7 +82,9 @@ impl<'m, M> Writer<'m> for &mut Publisher<'_, M> {
 }
 
 impl<'w, M> Publisher<'w, M> {
-    pub(crate) fn described(
+    /// For the C library, whose `M` is `()`.
+    #[doc(hidden)]
+    pub fn described(
         worker: &'w Worker,
         options: &PublisherOptions,
         messages: Description,
@@ -119,8 +121,10 @@ impl<'w, M> Publisher<'w, M> {
         })
     }
 
+    /// `message` is of the size that the kind with this `tag` has.
+    #[doc(hidden)]
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn publish_bytes(&mut self, tag: u16, message: &[u8]) -> Result<u64, MailboxError> {
+    pub fn publish_bytes(&mut self, tag: u16, message: &[u8]) -> Result<u64, MailboxError> {
         let needs_room = Some(self.hub.borrow()).is_some_and(|hub| hub.next >= hub.attend_at);
         if needs_room || self.worker.state().is_due() {
             self.attend()?;
@@ -148,7 +152,9 @@ impl<'w, M> Publisher<'w, M> {
         self.worker.state().progress(self.worker.now(), Polled::NOTHING);
     }
 
-    pub(crate) fn wait<T>(
+    /// Repeats `step` while it gives `Full`.
+    #[doc(hidden)]
+    pub fn wait<T>(
         &mut self,
         deadline: Deadline,
         mut step: impl FnMut(&mut Self) -> Result<T, MailboxError>,

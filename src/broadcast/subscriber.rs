@@ -16,7 +16,7 @@ use super::{Delivery, Position, SubscriberOptions, SubscriberStats, terms};
 use crate::connect::{
     Capabilities, ConnectError, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol, Topic,
 };
-use crate::layout::{Dialect, Message};
+use crate::layout::{Description, Dialect, Message};
 use crate::mailbox::{MailboxError, Prepared, Rings};
 use crate::queue::Wakers;
 use crate::stats::{self, Source as _};
@@ -72,6 +72,33 @@ impl<M> Subscriber<'_, M> {
             self.reader.channel.link.progress();
         }
         found
+    }
+
+    /// For the C library: takes a message into `buffer`, as `messages` declare it, and gives its tag and size.
+    #[doc(hidden)]
+    pub fn recv_into(
+        &mut self,
+        (messages, buffer): (Description, &mut [u8]),
+        deadline: Option<Deadline>,
+    ) -> Result<Option<Delivery<(u16, usize)>>, MailboxError> {
+        let len = self.reader.dialect.longest_declared();
+        let buffer = buffer.get_mut(..len).ok_or(MailboxError::BufferTooSmall { len })?;
+        let found = match deadline {
+            Some(deadline) => Some(self.wait(deadline)?),
+            None => self.poll()?,
+        };
+        let copy = |place| {
+            let ((tag, bytes), dialect) = (self.reader.message(place), &self.reader.dialect);
+            let kind = messages.kind(tag).and_then(|(index, layout)| {
+                Some((layout, dialect.declared_size(index), dialect.form(index)?))
+            });
+            let (layout, declared, (version, size)) =
+                kind.ok_or(MailboxError::UnknownKind { tag })?;
+            buffer[..size].copy_from_slice(&bytes[..size]);
+            layout.upgrade(&mut buffer[..declared], version);
+            Ok((tag, declared))
+        };
+        found.map(|found| found.try_map(copy)).transpose()
     }
 
     fn wait(&mut self, deadline: Deadline) -> Result<Delivery<Place>, MailboxError> {
@@ -160,20 +187,20 @@ impl<'w, M: Message> Protocol<'w> for Subscriber<'w, M> {
         options: &SubscriberOptions,
         _: Option<Capabilities>,
     ) -> Result<BroadcastTerms, ConnectError> {
-        terms::state(M::CONTENTS, false, options.slots)
+        terms::state(options.messages::<M>(), false, options.slots)
     }
 
     fn agree(
-        _: &SubscriberOptions,
+        options: &SubscriberOptions,
         ours: &BroadcastTerms,
         theirs: &BroadcastTerms,
         shared: Capabilities,
     ) -> Result<BroadcastTerms, ConnectError> {
-        terms::agree(M::CONTENTS, [ours, theirs], shared)
+        terms::agree(options.messages::<M>(), [ours, theirs], shared)
     }
 
-    fn topics(_: &SubscriberOptions) -> Vec<Topic> {
-        terms::topics(M::CONTENTS)
+    fn topics(options: &SubscriberOptions) -> Vec<Topic> {
+        terms::topics(options.messages::<M>())
     }
 
     fn queue<'q>(

@@ -24,6 +24,8 @@ pub struct Dialect {
 #[derive(Clone, Copy, Debug)]
 struct Agreed {
     tag: u16,
+    /// As this end declares it.
+    size: usize,
     /// The version and its size, unless the peer lacks the kind.
     form: Option<(u16, usize)>,
 }
@@ -58,7 +60,11 @@ impl Dialect {
         let agree = |(index, (tag, layout)): (usize, (u16, Description))| {
             let version = version_of(index);
             current[index / 64] |= u64::from(version == Some(layout.version())) << (index % 64);
-            Agreed { tag, form: version.map(|version| (version, layout.at(version).size())) }
+            Agreed {
+                tag,
+                size: layout.size(),
+                form: version.map(|version| (version, layout.at(version).size())),
+            }
         };
         let kinds = declared.into_iter().enumerate().map(agree).collect();
         Self { current, kinds, peers_sizes }
@@ -82,6 +88,14 @@ impl Dialect {
     #[inline(always)]
     pub(crate) fn is_current(&self, index: usize) -> bool {
         self.current[index / 64] & 1 << (index % 64) != 0
+    }
+
+    pub(crate) fn longest_declared(&self) -> usize {
+        self.kinds.iter().map(|kind| kind.size).max().unwrap_or(0)
+    }
+
+    pub(crate) fn declared_size(&self, index: usize) -> usize {
+        self.kinds.get(index).map_or(0, |kind| kind.size)
     }
 
     /// The version that the kind at `index` travels in, and its size then.

@@ -17,6 +17,8 @@ pub use bluebell_layouts::{__declare, __private};
 pub use bluebell_layouts::{
     Breaking, ByteMap, Description, Flag, Layout, Message, Mismatch, Record, Text, TextError,
 };
+#[cfg(feature = "std")]
+pub use bluebell_layouts::{Schema, SchemaError};
 pub use dialect::Dialect;
 
 /// Declares [`Layout`]s, and sets of them. All implement `Copy`, `Debug` and `PartialEq`.

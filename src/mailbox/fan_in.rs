@@ -11,6 +11,7 @@ use core::{fmt, mem, slice};
 use thiserror::Error;
 
 use super::channel::Channel;
+use super::dynamic::DynamicMailbox;
 use super::stats::FanInCounters;
 use super::{FanInStats, Mailbox, MailboxError, Messages, Records};
 use crate::layout::{Layout, Message};
@@ -53,6 +54,8 @@ pub trait Member<'w>: sealed::Member<'w> {}
 impl<'w, S, R> Member<'w> for Mailbox<'w, S, R> {}
 impl<'w, S, R> Member<'w> for Messages<'w, S, R> {}
 impl<'w> Member<'w> for Records<'w> {}
+#[doc(hidden)]
+impl<'w> Member<'w> for DynamicMailbox<'w> {}
 
 mod sealed {
     pub(crate) trait Member<'w> {
@@ -74,7 +77,7 @@ macro_rules! members {
         }
     )*};
 }
-members!(Mailbox<S, R> Messages<S, R> Records<>);
+members!(Mailbox<S, R> Messages<S, R> Records<> DynamicMailbox<>);
 
 #[derive(Debug)]
 struct Slot<M> {
@@ -485,6 +488,29 @@ impl<'w> FanIn<'w, Records<'w>> {
     #[inline]
     fn lend(&self, (peer, record): (PeerId, Range<usize>)) -> Option<(PeerId, &[u8])> {
         Some((peer, self.get(peer)?.lent.get(record)?))
+    }
+}
+
+#[doc(hidden)]
+impl<'w> FanIn<'w, DynamicMailbox<'w>> {
+    /// A buffer that is too small is no fault of a member's, so that is given in the message's place.
+    #[allow(
+        clippy::type_complexity,
+        reason = "it is the other receives', with a size that may not fit"
+    )]
+    pub fn recv_into(
+        &mut self,
+        buffer: &mut [u8],
+        deadline: Option<Deadline>,
+    ) -> Result<Option<(PeerId, Result<(u16, usize), MailboxError>)>, PeerError> {
+        let receive = |mailbox: &mut DynamicMailbox<'w>| match mailbox.take(buffer) {
+            Err(small @ MailboxError::BufferTooSmall { .. }) => Ok(Some(Err(small))),
+            taken => taken.map(|message| message.map(Ok)),
+        };
+        match deadline {
+            Some(deadline) => self.wait(deadline, receive),
+            None => self.poll(receive),
+        }
     }
 }
 

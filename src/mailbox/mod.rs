@@ -11,6 +11,7 @@
 mod arrivals;
 mod channel;
 mod credit;
+pub(crate) mod dynamic;
 mod endpoint;
 mod error;
 mod fan_in;

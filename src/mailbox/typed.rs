@@ -265,14 +265,14 @@ impl<S, R: Message> Messages<'_, S, R> {
     }
 }
 
-struct Agreed {
-    outbound: Dialect,
-    inbound: Dialect,
+pub(super) struct Agreed {
+    pub outbound: Dialect,
+    pub inbound: Dialect,
     slots: usize,
 }
 
 /// The ring is made before the peer's catalog has come, and so for this end's own newest version.
-fn prepare(
+pub(super) fn prepare(
     messages: [Description; 2],
     link: &Link,
     options: &MailboxOptions,
@@ -283,7 +283,7 @@ fn prepare(
     Ok(((prepared, options.slots), keys))
 }
 
-fn establish<'w>(
+pub(super) fn establish<'w>(
     [sent, received]: [Description; 2],
     mut linked: LinkedQueue<'w>,
     (mut prepared, slots): (endpoint::Prepared, usize),

@@ -1,5 +1,6 @@
 //! The addresses that a link dials, again and again, and those that it listens on.
 
+use alloc::boxed::Box;
 use alloc::vec::Vec;
 use core::net::SocketAddr;
 use core::time::Duration;
@@ -15,7 +16,7 @@ use crate::{Instant, Worker};
 enum Progress<'w, S: Message, R: Message> {
     /// It may be dialed from then on.
     Waiting(Instant),
-    Dialing(Dialer<'w, Path<'w, S, R>>),
+    Dialing(Box<Dialer<'w, Path<'w, S, R>>>),
     Connected,
 }
 
@@ -79,7 +80,7 @@ impl<'w, S: Message, R: Message> Calls<'w, S, R> {
                     Dialer::start(call.worker, call.address, &call.options, &self.options.mailbox)
                         .map(|dialer| {
                             dialer.alarm().pass_on_to(&call.owner);
-                            call.progress = Progress::Dialing(dialer);
+                            call.progress = Progress::Dialing(Box::new(dialer));
                             None
                         })
                 }

@@ -157,7 +157,7 @@ impl<'w, R: Payload + ?Sized> Call<'w, R> {
         Some(outcome)
     }
 
-    fn wait_for<T>(
+    pub(super) fn wait_for<T>(
         &mut self,
         mut attempt: impl FnMut(&mut Self) -> Option<Result<T, RpcError>>,
     ) -> Result<T, RpcError> {
@@ -186,6 +186,11 @@ fn take_reply<T>(
 }
 
 impl Call<'_, [u8]> {
+    pub(super) fn older_reply(&self) -> Option<Older> {
+        let session = self.hold.session.borrow();
+        session.wire.versions.older(session.caller.translation(self.hold.index), Part::Reply)
+    }
+
     /// As [`try_take`](Self::try_take), but replaces the contents of `reply`, and so need not allocate.
     #[inline]
     pub fn try_take_into(&mut self, reply: &mut Vec<u8>) -> Option<Result<(), RpcError>> {

@@ -46,20 +46,29 @@ impl<'w> Client<'w> {
         request: Q::Sent<'_>,
         deadline: impl Into<Deadline>,
     ) -> Result<Call<'w, R>, RpcError> {
-        let deadline = deadline.into().on(self.session.worker());
-        let [first, body] = Q::parts(request);
+        self.call_labelled(method.label(), Q::parts(request), deadline.into())
+    }
+
+    #[inline(always)]
+    pub(super) fn call_labelled<R: Payload + ?Sized>(
+        &self,
+        label: u64,
+        [first, body]: Parts<'_>,
+        deadline: Deadline,
+    ) -> Result<Call<'w, R>, RpcError> {
+        let deadline = deadline.on(self.session.worker());
         let mut borrowed = self.session.borrow();
         let Session { wire, caller, .. } = &mut *borrowed;
         if first.is_empty()
             && !wire.needs_upkeep
             && !wire.channel.link.ticker.is_due()
-            && let Some(index) = caller.try_start(wire, method.label(), body, deadline)
+            && let Some(index) = caller.try_start(wire, label, body, deadline)
         {
             self.session.expect_reply(&borrowed, deadline);
             return Ok(Call::new(Hold { session: self.session.clone(), index }));
         }
         drop(borrowed);
-        self.start((method.label(), [first, body]), deadline).map(Call::new)
+        self.start((label, [first, body]), deadline).map(Call::new)
     }
 
     /// The general path of a call or a stream.

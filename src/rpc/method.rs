@@ -45,7 +45,7 @@ impl Stage {
 }
 
 /// A reply that cannot be longer than this is not worth waiting for room for.
-const SMALL_REPLY: usize = 4096;
+pub(super) const SMALL_REPLY: usize = 4096;
 
 /// No payload is as long as the most that this gives.
 pub(super) fn saturate(len: usize) -> u32 {

@@ -34,6 +34,7 @@ mod client;
 mod connection;
 mod detached;
 mod discard;
+pub(crate) mod dynamic;
 mod error;
 mod method;
 mod options;

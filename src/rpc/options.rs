@@ -97,7 +97,7 @@ impl RpcOptions {
         self.declare(Declared::new::<Q, R>(method.id()))
     }
 
-    fn declare(mut self, method: Declared) -> Self {
+    pub(super) fn declare(mut self, method: Declared) -> Self {
         match self.methods.binary_search_by_key(&method.id, |it| it.id) {
             Ok(index) => self.methods[index] = method,
             Err(index) => self.methods.insert(index, method),

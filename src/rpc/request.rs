@@ -140,7 +140,10 @@ impl<'a, 'w> Request<'a, 'w> {
     }
 
     #[inline(always)]
-    fn open<Q: Payload + ?Sized>(&mut self, label: u64) -> Option<(Q::Lent<'a>, OpenCall<'w>)> {
+    pub(super) fn open<Q: Payload + ?Sized>(
+        &mut self,
+        label: u64,
+    ) -> Option<(Q::Lent<'a>, OpenCall<'w>)> {
         if label != self.label {
             return None;
         }

@@ -126,9 +126,13 @@ impl<'w, R: Payload + ?Sized> Responder<'w, R> {
     /// If the reply is too long, or no memory can ever be had for it, the call fails and the reason is
     /// returned.
     #[inline(always)]
-    pub fn reply(mut self, reply: R::Sent<'_>) -> Result<(), RpcError> {
-        let index = self.call.take_slot();
-        let (shared, [first, body]) = (&*self.call.peer.session, R::parts(reply));
+    pub fn reply(self, reply: R::Sent<'_>) -> Result<(), RpcError> {
+        self.reply_parts(R::parts(reply))
+    }
+
+    #[inline(always)]
+    pub(super) fn reply_parts(mut self, [first, body]: Parts<'_>) -> Result<(), RpcError> {
+        let (index, shared) = (self.call.take_slot(), &*self.call.peer.session);
         let mut borrowed = shared.borrow();
         let Session { wire, callee, .. } = &mut *borrowed;
         if first.is_empty() && !wire.needs_upkeep && callee.try_reply(wire, index, body) {

@@ -27,7 +27,7 @@ pub(super) enum Part {
 pub(super) struct Declared {
     pub id: u16,
     /// For each part, its layout and whether it has bytes.
-    parts: [(Option<Description>, bool); 2],
+    pub parts: [(Option<Description>, bool); 2],
 }
 
 /// An older version of a payload's layout.
@@ -54,7 +54,7 @@ impl Declared {
     }
 
     /// The hash of its types in these versions.
-    fn signature(&self, versions: [u16; 2]) -> u32 {
+    pub fn signature(&self, versions: [u16; 2]) -> u32 {
         let [request, reply] = [0, 1].map(|part| match self.parts[part] {
             (None, _) => BYTES_FINGERPRINT,
             (Some(layout), false) => layout.at(versions[part]).fingerprint(),

@@ -12,7 +12,7 @@ use super::{seal, terms};
 use crate::connect::{
     Capabilities, ConnectError, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol, Topic,
 };
-use crate::layout::Dialect;
+use crate::layout::{Description, Dialect};
 use crate::stats::{Reader, Source as _, statistics};
 use crate::worker::portable;
 use crate::{Access, Domain, Error, MemoryOptions, QueueOptions, Region};
@@ -38,6 +38,7 @@ struct Published {
     domain: Domain,
     /// Random, so that one publisher's value never verifies as another's.
     identity: u64,
+    layout: Description,
 }
 
 /// The one writer of a value. It needs no worker, so it may live on any thread.
@@ -55,47 +56,76 @@ impl<T: Layout> Publisher<T> {
 
     /// As [`new`](Self::new), with a choice of pages.
     pub fn new_with(domain: &Domain, value: &T, memory: MemoryOptions) -> Result<Self, Error> {
-        let len: usize = T::DESCRIPTION.versions().map(|it| seal::footprint(it.size())).sum();
-        let copies = T::DESCRIPTION.versions().scan(len, |end, layout| {
+        let mut publisher = Self::described(domain, T::DESCRIPTION, memory)?;
+        publisher.publish(value);
+        Ok(publisher)
+    }
+
+    /// For the C library, whose `T` is `()`. It has no value until one is published.
+    #[doc(hidden)]
+    pub fn described(
+        domain: &Domain,
+        layout: Description,
+        memory: MemoryOptions,
+    ) -> Result<Self, Error> {
+        let len: usize = layout.versions().map(|it| seal::footprint(it.size())).sum();
+        let copies = layout.versions().scan(len, |end, layout| {
             *end -= seal::footprint(layout.size());
             Some((layout.version(), layout.size(), *end / 8))
         });
         let (copies, counters) = (copies.collect(), Arc::default());
         let region = domain.region_with(len, Access::REMOTE_READ, memory)?;
         let identity = u64::from_ne_bytes(domain.device().random()?);
-        let published =
-            Arc::new(Published { counters, copies, region, domain: domain.clone(), identity });
-        let mut publisher =
-            Self { options: FeedOptions { published, layout: PhantomData }, version: 0 };
-        publisher.publish(value);
-        Ok(publisher)
+        let published = Arc::new(Published {
+            counters,
+            copies,
+            region,
+            domain: domain.clone(),
+            identity,
+            layout,
+        });
+        Ok(Self { options: FeedOptions { published, layout: PhantomData }, version: 0 })
     }
 
     /// Replaces the value and returns its version. It never waits for readers. A layout that has gained
     /// fields is written once for each of its versions.
     #[inline]
     pub fn publish(&mut self, value: &T) -> u64 {
-        let Published { region, identity, copies, counters, .. } = &*self.options.published;
-        self.version += 1;
-        counters.published.add(1);
-        let write = |value: &[u8], start: usize| {
-            let words = region.words().get(start..).unwrap_or_default();
-            seal::write(*identity, self.version, value, |index, word| {
-                if let Some(target) = words.get(index) {
-                    target.store(word, Relaxed);
-                }
-            });
-        };
-        if const { T::DESCRIPTION.version() == 1 } {
-            write(value.bytes(), 0);
-        } else {
-            let mut value = *value;
-            for &(version, size, start) in copies {
-                T::DESCRIPTION.downgrade(value.bytes_mut(), version);
-                write(value.bytes().get(..size).unwrap_or_default(), start);
-            }
+        if const { T::DESCRIPTION.version() > 1 } {
+            return self.publish_bytes({ *value }.bytes_mut());
+        }
+        self.begin();
+        self.write(value.bytes(), 0);
+        self.version
+    }
+
+    /// The same for the bytes of a value, which it turns into each older version.
+    #[doc(hidden)]
+    pub fn publish_bytes(&mut self, value: &mut [u8]) -> u64 {
+        self.begin();
+        let Published { copies, layout, .. } = &*self.options.published;
+        for &(version, size, start) in copies {
+            layout.downgrade(value, version);
+            self.write(value.get(..size).unwrap_or_default(), start);
         }
         self.version
+    }
+
+    #[inline]
+    fn begin(&mut self) {
+        self.version += 1;
+        self.options.published.counters.published.add(1);
+    }
+
+    #[inline]
+    fn write(&self, value: &[u8], start: usize) {
+        let Published { region, identity, .. } = &*self.options.published;
+        let words = region.words().get(start..).unwrap_or_default();
+        seal::write(*identity, self.version, value, |index, word| {
+            if let Some(target) = words.get(index) {
+                target.store(word, Relaxed);
+            }
+        });
     }
 
     /// What it has done so far.
@@ -172,21 +202,24 @@ impl<'w, T: Layout> Protocol<'w> for Feed<'w, T> {
     type Keys = SnapshotKeys;
     type Prepared = FeedOptions<T>;
 
-    fn terms(_: &FeedOptions<T>, _: Option<Capabilities>) -> Result<SnapshotTerms, ConnectError> {
-        Ok(terms::of::<T>(true))
+    fn terms(
+        options: &FeedOptions<T>,
+        _: Option<Capabilities>,
+    ) -> Result<SnapshotTerms, ConnectError> {
+        Ok(terms::of(options.published.layout, true))
     }
 
     fn agree(
-        _: &Self::Settings,
+        options: &Self::Settings,
         ours: &SnapshotTerms,
         theirs: &SnapshotTerms,
         shared: Capabilities,
     ) -> Result<SnapshotTerms, ConnectError> {
-        terms::agree::<T>(ours, theirs, shared)
+        terms::agree(options.published.layout, ours, theirs, shared)
     }
 
-    fn topics(_: &Self::Settings) -> Vec<Topic> {
-        terms::topics::<T>()
+    fn topics(options: &Self::Settings) -> Vec<Topic> {
+        terms::topics(options.published.layout)
     }
 
     fn domain(options: &FeedOptions<T>) -> Option<Domain> {

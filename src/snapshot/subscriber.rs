@@ -17,7 +17,7 @@ use crate::connect::{
     Capabilities, ConnectError, Disconnected, Endpoint, Kind, Link, LinkedQueue, Plan, Protocol,
     Topic,
 };
-use crate::layout::Dialect;
+use crate::layout::{Description, Dialect};
 use crate::queue::Wakers;
 use crate::stats::{Reader, Source as _, statistics};
 use crate::worker::{Attempt, Source, Status, Waitable, WorkerState, portable};
@@ -53,12 +53,13 @@ pub struct Snapshot<T> {
 pub struct SubscriberOptions {
     attempts: u32,
     memory: MemoryOptions,
+    described: Option<Description>,
 }
 
 impl SubscriberOptions {
     /// The defaults.
     pub const fn new() -> Self {
-        Self { attempts: 16, memory: MemoryOptions::DEFAULT }
+        Self { attempts: 16, memory: MemoryOptions::DEFAULT, described: None }
     }
 
     /// How many READs in a row may meet an update before a read fails with
@@ -72,6 +73,17 @@ impl SubscriberOptions {
     pub const fn memory(mut self, memory: MemoryOptions) -> Self {
         self.memory = memory;
         self
+    }
+
+    /// For the C library, whose `T` is `()`.
+    #[doc(hidden)]
+    pub const fn described(mut self, layout: Description) -> Self {
+        self.described = Some(layout);
+        self
+    }
+
+    fn layout<T: Layout>(&self) -> Description {
+        self.described.unwrap_or(T::DESCRIPTION)
     }
 }
 
@@ -99,8 +111,6 @@ pub struct Subscriber<'w, T> {
 }
 
 impl<T: Layout> Subscriber<'_, T> {
-    const LEN: usize = seal::VALUE + size_of::<T>();
-
     /// Starts a READ if none is under way, and returns the value once one has brought it whole.
     ///
     /// The value was current at some moment since the call that started that READ.
@@ -188,6 +198,13 @@ impl<T: Layout> Subscriber<'_, T> {
     }
 
     /// Judges the READ that has just completed.
+    /// For the C library: the value that a read has just given, as `layout` declares it.
+    #[doc(hidden)]
+    pub fn copy_value(&self, layout: Description, value: &mut [u8]) {
+        value.iter_mut().zip(self.copy.iter().skip(seal::VALUE)).for_each(|(to, from)| *to = *from);
+        layout.upgrade(value, self.dialect.version());
+    }
+
     fn inspect(&mut self) -> Result<Option<Snapshot<T>>, SnapshotError> {
         self.counters.reads.add(1);
         let copied = self.target.read(0, &mut self.copy).map_err(|_| Flaw::Torn);
@@ -235,20 +252,20 @@ impl<'w, T: Layout> Protocol<'w> for Subscriber<'w, T> {
         if options.attempts == 0 {
             return Err(ConnectError::unsupported("`attempts` is 0; make it at least 1"));
         }
-        Ok(terms::of::<T>(false))
+        Ok(terms::of(options.layout::<T>(), false))
     }
 
     fn agree(
-        _: &Self::Settings,
+        options: &Self::Settings,
         ours: &SnapshotTerms,
         theirs: &SnapshotTerms,
         shared: Capabilities,
     ) -> Result<SnapshotTerms, ConnectError> {
-        terms::agree::<T>(ours, theirs, shared)
+        terms::agree(options.layout::<T>(), ours, theirs, shared)
     }
 
-    fn topics(_: &Self::Settings) -> Vec<Topic> {
-        terms::topics::<T>()
+    fn topics(options: &Self::Settings) -> Vec<Topic> {
+        terms::topics(options.layout::<T>())
     }
 
     fn queue<'q>(
@@ -264,7 +281,11 @@ impl<'w, T: Layout> Protocol<'w> for Subscriber<'w, T> {
         options: &SubscriberOptions,
         _: &SnapshotTerms,
     ) -> Result<(Self::Prepared, SnapshotKeys), ConnectError> {
-        let target = link.domain().region_with(Self::LEN, Access::LOCAL, options.memory)?;
+        let target = link.domain().region_with(
+            seal::VALUE + options.layout::<T>().size(),
+            Access::LOCAL,
+            options.memory,
+        )?;
         Ok(((target, options.attempts), SnapshotKeys::zeroed()))
     }
 

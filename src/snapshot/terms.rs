@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use bluebell_layouts::snapshot::{SnapshotTerms, VERSION};
-use bluebell_layouts::{Layout, Signature};
+use bluebell_layouts::{Description, Signature};
 
 use crate::connect::{Capabilities, ConnectError, LinkedQueue, Topic, compare_signatures};
 use crate::layout::Dialect;
@@ -13,15 +13,15 @@ use crate::transport::rc::QueueSizes;
 pub(super) const QUEUE: QueueSizes =
     QueueSizes { send_depth: 8, receive_depth: 0, ..QueueSizes::DEFAULT };
 
-pub(super) fn of<T: Layout>(publishes: bool) -> SnapshotTerms {
-    let value = Signature::sketched(&T::DESCRIPTION);
+pub(super) fn of(layout: Description, publishes: bool) -> SnapshotTerms {
+    let value = Signature::sketched(&layout);
     SnapshotTerms { version: VERSION, publishes: publishes.into(), reserved: 0, value }
 }
 
 const WHAT: &str = "layout of the snapshot";
 
-pub(super) fn topics<T: Layout>() -> Vec<Topic> {
-    [Topic::new(WHAT, ["value"; 2], T::DESCRIPTION)].into()
+pub(super) fn topics(layout: Description) -> Vec<Topic> {
+    [Topic::new(WHAT, ["value"; 2], layout)].into()
 }
 
 /// The dialect of that one topic.
@@ -29,7 +29,8 @@ pub(super) fn dialect(linked: &mut LinkedQueue<'_>) -> Result<Dialect, ConnectEr
     linked.topics.pop().map(|topic| topic.dialect).ok_or(ConnectError::Ended)
 }
 
-pub(super) fn agree<T: Layout>(
+pub(super) fn agree(
+    layout: Description,
     ours: &SnapshotTerms,
     theirs: &SnapshotTerms,
     shared: Capabilities,
@@ -41,7 +42,7 @@ pub(super) fn agree<T: Layout>(
     } else if role(ours) == role(theirs) {
         Err(ConnectError::unsupported(format_args!("both ends of a snapshot are {}s", role(ours))))
     } else {
-        compare_signatures(WHAT, T::DESCRIPTION, [&ours.value, &theirs.value], shared)?;
+        compare_signatures(WHAT, layout, [&ours.value, &theirs.value], shared)?;
         Ok(*ours)
     }
 }

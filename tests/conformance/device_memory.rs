@@ -1,11 +1,11 @@
 //! Memory that only the card reaches. A memfd stands for the dma-buf, and the test for its GPU.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 
 use bluebell::{Access, Cause, DeviceMemory, Domain, Error, QueueOptions, bulk, op};
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
 use crate::rig::{self, PATIENCE, contents, next_completion, random_bytes};
 
@@ -16,9 +16,26 @@ pub struct Gpu(File);
 
 impl Gpu {
     pub fn new(len: usize) -> Self {
-        let file = File::from(memfd_create("gpu", MemfdFlags::CLOEXEC).unwrap());
+        let file = File::from(
+            memfd_create("gpu", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).unwrap(),
+        );
         file.set_len(len as u64).unwrap();
         Self(file)
+    }
+
+    /// A real dma-buf of the same pages, which a card needs (Linux's `linux/udmabuf.h`).
+    #[allow(unsafe_code)]
+    fn export(&self) -> Option<OwnedFd> {
+        const UDMABUF_CREATE: libc::Ioctl = 0x4018_7542;
+        let driver = File::options().read(true).write(true).open("/dev/udmabuf").ok()?;
+        fcntl_add_seals(&self.0, SealFlags::SHRINK).unwrap();
+        // The memfd with no flags, the offset and the size.
+        let request = [self.0.as_raw_fd() as u64, 0, self.0.metadata().unwrap().len()];
+        // SAFETY: the kernel only reads the request, and gives a descriptor that nothing else owns.
+        unsafe {
+            let made = libc::ioctl(driver.as_raw_fd(), UDMABUF_CREATE, &request);
+            (made >= 0).then(|| OwnedFd::from_raw_fd(made))
+        }
     }
 
     /// `None` on a rig that takes no memfd, once it has been seen to say so.
@@ -29,7 +46,9 @@ impl Gpu {
         len: usize,
         access: Access,
     ) -> Option<DeviceMemory> {
-        match domain.device_memory(self.0.as_raw_fd(), offset as u64, len, access) {
+        let exported = (!domain.device().info().simulated).then(|| self.export()).flatten();
+        let descriptor = exported.as_ref().map_or(self.0.as_raw_fd(), AsRawFd::as_raw_fd);
+        match domain.device_memory(descriptor, offset as u64, len, access) {
             Ok(memory) => return Some(memory),
             // Soft-RoCE and the `write` interface have no such command.
             Err(Error::NoDeviceMemory { .. }) => assert!(
@@ -38,7 +57,9 @@ impl Gpu {
             ),
             // A card takes nothing but a real dma-buf.
             Err(error) => assert!(
-                rig::name() == "hardware" && matches!(error, Error::Invalid { .. }),
+                exported.is_none()
+                    && rig::name() == "hardware"
+                    && matches!(error, Error::Invalid { .. }),
                 "{error}"
             ),
         }

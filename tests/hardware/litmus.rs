@@ -202,3 +202,39 @@ fn a_fenced_write_never_overtakes_a_read() {
         println!("None of {rounds} fenced WRITEs overtook the READ before it.");
     });
 }
+
+/// On x86_64 no instruction stands between a CQE's owner byte and the loads after it. The receiver keeps the
+/// old data in its cache as it polls, so that a load which ran early would find it.
+#[test]
+#[ignore = "needs the hardware rig"]
+fn no_load_overtakes_the_completion_that_announces_it() {
+    const WORDS: usize = 4 * WORDS_IN_A_LINE;
+
+    litmus(|end, worker, Litmus { queue, shared, private, theirs }| {
+        let (rounds, words) = (end.rounds(1_000_000), &shared.words()[..WORDS]);
+        let send = |queue: &mut QueuePair<'_>, round: u64| {
+            fill(&private.words()[..WORDS], pattern(round));
+            let source = private.span().slice(0, WORDS * 8).unwrap();
+            queue.post(op::write(source, *theirs).immediate(round as u32)).unwrap();
+        };
+        queue.post_recv((), 0).unwrap();
+        end.meet();
+        for round in 1..=rounds {
+            if end.leads {
+                send(queue, round);
+            }
+            let (received, stale) = end.wait(worker, "a completion", || {
+                std::hint::black_box(words.iter().fold(0, |sum, word| sum ^ word.load(Relaxed)));
+                let received = queue.poll_recv()?;
+                Some((received, words.iter().position(|word| word.load(Relaxed) != pattern(round))))
+            });
+            assert_eq!(received.immediate(), Some(round as u32), "a CQE's field is wrong");
+            assert_eq!(stale, None, "round {round}: a word is wrong after its completion");
+            queue.post_recv((), 0).unwrap();
+            if !end.leads {
+                send(queue, round);
+            }
+        }
+        println!("In {rounds} completions, neither a field nor the data was stale.");
+    });
+}

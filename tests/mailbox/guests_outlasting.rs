@@ -18,7 +18,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const MESSAGES: u64 = 6000;
 
 fn worker(rail: usize) -> Worker {
-    Device::options().name(&format!("rxe{rail}")).open().unwrap().worker().unwrap()
+    Device::options().name(format!("rxe{rail}")).open().unwrap().worker().unwrap()
 }
 
 fn address(rail: usize, port: u16) -> SocketAddr {

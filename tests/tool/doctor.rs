@@ -335,6 +335,9 @@ mod rdma_core {
         let transfer = assert_finding(&outcome, "transfer", "ok", "intact by READ (simulator)");
         assert_eq!((outcome.objects().last(), outcome.status), (Some(&transfer), 0));
         assert_finding(&outcome, "arrival_modes", "ok", "stamped");
+        for check in ["librdmacm", "datagrams", "multicast", "timestamps", "device_memory"] {
+            assert_finding(&outcome, check, "ok", "");
+        }
     }
 
     #[test]
@@ -373,6 +376,10 @@ mod rxe {
         assert_finding(&outcome, "path", "note", "verbs");
         assert_finding(&outcome, "gid", "ok", "RoCE v2");
         assert_finding(&outcome, "mtu", "ok", "4096");
+        assert_finding(&outcome, "librdmacm", "ok", "10.77.0.1 resolves to rxe0");
+        assert_finding(&outcome, "multicast", "ok", "joined");
+        assert_finding(&outcome, "timestamps", "note", "rxe0");
+        assert_finding(&outcome, "device_memory", "note", "rxe0");
         assert_finding(&outcome, "arrival_modes", "note", "not stamped");
         assert_finding(&outcome, "transfer", "ok", "intact by READ (rxe)");
         assert_eq!(outcome.status, 0);

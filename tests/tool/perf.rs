@@ -117,6 +117,15 @@ mod rdma_core {
 
     #[test]
     #[ignore = "needs rdma-core"]
+    fn the_device_times_each_model_that_ends_in_a_completion() {
+        let outcome = outcome(simulated(&[], &[&SWEEP[..], &["--timestamps"]].concat()));
+        let untimed = ["write", "mailbox-stamped", "mailbox-checksummed", "rpc"];
+        assert_swept(&outcome, "simulator", "direct", &untimed);
+        assert_eq!(rows(&outcome, "setup")[0]["timestamps"], true);
+    }
+
+    #[test]
+    #[ignore = "needs rdma-core"]
     fn the_data_check_holds_when_bytes_land_in_any_order() {
         let outcome = outcome(simulated(&["--chaos", "--seed", "1"], &SWEEP));
         assert_swept(&outcome, "simulator", "direct", &["mailbox-stamped"]);

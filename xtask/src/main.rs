@@ -4,6 +4,7 @@ mod aarch64;
 mod api;
 mod bench;
 mod bounded;
+mod c;
 mod demo;
 mod disassembly;
 mod fuzz;
@@ -34,9 +35,11 @@ enum Task {
     Test(test::Args),
     /// Run the suite and the hardware checks on a ConnectX host, and write a report
     HwTest(hw_test::Args),
+    /// Build the C library, and install it with its headers and the tool
+    InstallC(c::install::Args),
     /// Check every layout against rdma-core's headers and the recorded wire formats
     Layout(layout::Args),
-    /// Check the public API against its record
+    /// Check the public API and the C ABI against their records
     Api(api::Args),
     /// Check that no import in the library runs upwards
     Layers,
@@ -76,6 +79,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Demo(args) => demo::run(args)?,
         Task::Test(args) => test::run(args)?,
         Task::HwTest(args) => hw_test::run(args)?,
+        Task::InstallC(args) => c::install::run(args)?,
         Task::Layout(args) => layout::run(args)?,
         Task::Api(args) => api::run(args)?,
         Task::Layers => layers::check()?,

@@ -160,7 +160,7 @@ pub fn run(artifacts: &Artifacts, prefix: Option<PathBuf>) -> Result<()> {
 }
 
 /// The servers listen on every address, so each pair gets a network of its own.
-fn isolated() -> Command {
+pub fn isolated() -> Command {
     let mut command = Command::new("unshare");
     if !rustix::process::geteuid().is_root() {
         command.args(["--user", "--map-root-user"]);

@@ -1,4 +1,4 @@
-//! Barriers between the CPU and a device: those of rdma-core's `util/udma_barrier.h`.
+//! Barriers between the CPU and a device: those of rdma-core's `util/udma_barrier.h`, but for x86_64's `lfence`.
 //!
 //! Rust's fences order CPU threads only. On x86_64 they emit nothing that drains a write-combining
 //! buffer, and on aarch64 they stop at the inner shareable domain, which a PCIe device is outside.
@@ -36,8 +36,12 @@ barrier! {
 
 barrier! {
     /// Later loads see all that a device wrote before the value just loaded
-    /// (`udma_from_device_barrier`).
-    after_device_wrote, x86_64: "lfence", aarch64: "dmb oshld"
+    /// (`udma_from_device_barrier`), in ordinary cacheable memory.
+    ///
+    /// x86_64 keeps such loads in order (Intel SDM volume 3, "Memory Ordering in P6 and More Recent
+    /// Processor Families"; AMD64 APM volume 2, section 7.2), so only the compiler is held back. UCX
+    /// (`ucs_memory_cpu_load_fence`) and DPDK (`rte_io_rmb`) do the same after a CQE's owner byte.
+    after_device_wrote, x86_64: "", aarch64: "dmb oshld"
 }
 
 barrier! {

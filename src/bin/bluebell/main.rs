@@ -2,6 +2,7 @@
 
 mod decode;
 mod doctor;
+mod header;
 mod output;
 mod perf;
 mod rig;
@@ -27,6 +28,8 @@ enum Command {
     Perf(perf::Args),
     /// Explain the RDMA errors, and the CQE and WQE dumps, in a log
     Decode(decode::Args),
+    /// Write a C header from message layouts
+    Header(header::Args),
     /// Run a verbs program, and all its children, on a software ConnectX
     Sim(sim::Args),
 }
@@ -36,6 +39,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Doctor(args) => doctor::run(args),
         Command::Perf(args) => perf::run(args),
         Command::Decode(args) => decode::run(args),
+        Command::Header(args) => header::run(args),
         Command::Sim(args) => sim::run(args),
     }
 }

@@ -10,6 +10,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 
 use self::listing::Listing;
+use crate::c::abi;
 use crate::workspace;
 
 /// The crates whose API is promised.
@@ -25,8 +26,12 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let crates = rustdoc::describe_workspace()?;
     let mut complaints = Vec::new();
+    abi::check_header(args.record)?;
+    let mut listings = vec![("c", Listing { lines: abi::listing()?, faults: BTreeSet::new() })];
     for name in PROMISED {
-        let Listing { lines, faults } = Listing::of(name, &crates)?;
+        listings.push((name, Listing::of(name, &crates)?));
+    }
+    for (name, Listing { lines, faults }) in listings {
         let file = format!("tests/api/{}.txt", name.replace('_', "-"));
         let path = workspace::root().join(&file);
         if args.record {

@@ -110,10 +110,10 @@ impl Cpu {
         })
     }
 
-    /// The barriers that are instructions. x86_64 keeps ordinary stores in order by itself.
+    /// What the order depends on. x86_64 keeps ordinary stores in order by itself, and loads too.
     fn barriers(self) -> &'static [Step] {
         match self {
-            Self::X86_64 => &[Step::Flush, Step::LoadBarrier],
+            Self::X86_64 => &[Step::Flush, Step::OwnerLoad],
             Self::Aarch64 => &[Step::Flush, Step::LoadBarrier, Step::StoreBarrier],
         }
     }

@@ -2,7 +2,8 @@
 //! against every path through a function.
 //!
 //! Posting: WQE, barrier, record, flush, one word or whole ascending blocks to the register, flush.
-//! Polling: owner byte, barrier, fields; and a barrier before the entry is given back.
+//! Polling: owner byte, barrier, fields; and a barrier before the entry is given back. On x86_64 the
+//! branch that tests the owner byte stands for the first barrier, and the second is not needed.
 
 use std::collections::HashSet;
 
@@ -32,6 +33,7 @@ enum Doorbell {
 struct State {
     doorbell: Doorbell,
     stores_are_ordered: bool,
+    owner_is_loaded: bool,
     owner_is_ordered: bool,
     fields_are_ordered: bool,
 }
@@ -73,8 +75,11 @@ fn advance(cpu: Cpu, mut state: State, step: Step) -> Result<State, &'static str
         Step::SendRecord | Step::ReceiveRecord if reorders && !state.stores_are_ordered => {
             return Err("no barrier between the WQE and the record");
         }
-        Step::FieldLoad if !state.owner_is_ordered => {
+        Step::FieldLoad if !state.owner_is_ordered && reorders => {
             return Err("no barrier between a CQE's owner byte and its fields");
+        }
+        Step::FieldLoad if !state.owner_is_ordered => {
+            return Err("a CQE's fields are loaded before its owner byte is tested");
         }
         Step::ConsumerRecord if reorders && !state.fields_are_ordered => {
             return Err("no barrier between reading a CQE and giving it back");
@@ -82,7 +87,9 @@ fn advance(cpu: Cpu, mut state: State, step: Step) -> Result<State, &'static str
         // Inline data may be copied by a call.
         Step::WqeStore | Step::Call => state.stores_are_ordered = false,
         Step::StoreBarrier => state.stores_are_ordered = true,
-        Step::OwnerLoad => state.owner_is_ordered = false,
+        Step::OwnerLoad => (state.owner_is_ordered, state.owner_is_loaded) = (false, true),
+        // x86_64 keeps loads in order, so only the compiler could move one above the test.
+        Step::Branch if !reorders && state.owner_is_loaded => state.owner_is_ordered = true,
         Step::FieldLoad => state.fields_are_ordered = false,
         Step::LoadBarrier => (state.owner_is_ordered, state.fields_are_ordered) = (true, true),
         _ => {}
@@ -129,13 +136,17 @@ mod tests {
 
     /// Checks straight-line code, in which each branch skips one step.
     fn verdict(steps: &[Step]) -> Result<(), &'static str> {
+        verdict_on(Cpu::Aarch64, steps)
+    }
+
+    fn verdict_on(cpu: Cpu, steps: &[Step]) -> Result<(), &'static str> {
         let instruction = |address| Instruction {
             address,
             mnemonic: String::new(),
             operands: format!("{:x} <f>", address + 2),
         };
         let code = (0..steps.len() as u64).map(instruction).collect();
-        check(Cpu::Aarch64, &Function { name: "f".into(), code }, steps).map_err(|error| error.1)
+        check(cpu, &Function { name: "f".into(), code }, steps).map_err(|error| error.1)
     }
 
     fn post(words: impl IntoIterator<Item = i64>) -> Vec<Step> {
@@ -163,6 +174,13 @@ mod tests {
                 assert!(verdict(&skippable).is_err(), "{skippable:?}");
             }
         }
+    }
+
+    #[test]
+    fn on_x86_64_fields_are_loaded_only_after_the_owner_byte_is_tested() {
+        assert_eq!(verdict_on(Cpu::X86_64, &[OwnerLoad, Branch, Return, FieldLoad]), Ok(()));
+        assert!(verdict_on(Cpu::X86_64, &[OwnerLoad, FieldLoad, Branch]).is_err());
+        assert!(verdict_on(Cpu::X86_64, &[Branch, Other, FieldLoad, OwnerLoad]).is_err());
     }
 
     #[test]

@@ -125,7 +125,7 @@ fn by_mnemonic(cpu: Cpu, instruction: &Instruction) -> Option<Step> {
     let (mnemonic, operands) = (instruction.mnemonic.as_str(), instruction.operands.as_str());
     Some(match (cpu, mnemonic, operands) {
         (Cpu::X86_64, "sfence", _) | (Cpu::Aarch64, "dsb", "st") => Step::Flush,
-        (Cpu::X86_64, "lfence", _) | (Cpu::Aarch64, "dmb", "oshld") => Step::LoadBarrier,
+        (Cpu::Aarch64, "dmb", "oshld") => Step::LoadBarrier,
         (Cpu::Aarch64, "dmb", "oshst") => Step::StoreBarrier,
         (Cpu::X86_64, "call", _) | (Cpu::Aarch64, "bl" | "blr", _) => Step::Call,
         (Cpu::X86_64, "jmp", _) | (Cpu::Aarch64, "b" | "br", _) => Step::Jump,

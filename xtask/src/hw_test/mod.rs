@@ -106,11 +106,22 @@ fn plan(device: &Device, args: &Args) -> Result<Vec<(String, Command)>> {
     for path in [DataPath::Direct, DataPath::Verbs] {
         steps.push((format!("latency and rate, {path} path"), perf(&tool, device, path, args)));
     }
+    if device.info().timestamps {
+        let mut timed = perf(&tool, device, DataPath::Direct, args);
+        timed.args(args.listen.is_none().then_some("--timestamps"));
+        steps.push(("latency by the card's timestamps".into(), timed));
+    }
     if !args.no_suite {
+        let mut doctor = Command::new(&tool);
+        doctor.arg("doctor");
+        steps.push(("doctor".into(), doctor));
         let mut suite = Command::new(artifacts.test("conformance")?);
         // Its ends are two contexts of this one card, whether or not there is a peer.
         suite.arg("--test-threads=2");
-        steps.push(("conformance suite, direct path".into(), suite));
+        steps.push((
+            "conformance suite, with librdmacm, datagrams, timestamps and dma-bufs".into(),
+            suite,
+        ));
     }
     Ok(steps)
 }

@@ -28,6 +28,7 @@ const LAYERS: &[&[&str]] = &[
     &["connect"],
     &["mailbox", "snapshot"],
     &["rpc", "broadcast", "resumable"],
+    &["dynamic"],
     // On top, since the library never picks the simulator by itself.
     &["sim"],
 ];

@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 
 pub use self::guest::Name;
 pub use self::image::Image;
-pub use self::lab::Lab;
+pub use self::lab::{Lab, SOCKET_VARIABLE};
 use crate::test;
 use crate::workspace::{self, Artifacts};
 
@@ -89,7 +89,7 @@ fn cargo_with_guest_runner(lab: &Lab, cargo: &Path) -> Result<Command> {
     let runner = serde_json::to_string(&(workspace::this_program(), "guest", "run", "a", "--"))?;
     let mut command = Command::new(cargo);
     command.args(["--config", &format!("target.'cfg(all())'.runner={runner}")]);
-    command.env(lab::SOCKET_VARIABLE, lab.socket());
+    command.env(SOCKET_VARIABLE, lab.socket());
     Ok(command)
 }
 

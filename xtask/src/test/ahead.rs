@@ -10,7 +10,7 @@ use rustix::thread::gettid;
 
 use super::{LIMIT, newest_rdma_core, no_std};
 use crate::disassembly::{self, Cpu};
-use crate::{aarch64, bounded, rxe};
+use crate::{aarch64, bounded, c, rxe};
 
 const LOWEST_PRIORITY: i32 = 19;
 
@@ -19,7 +19,7 @@ pub fn install() -> Vec<Command> {
     let _ = (rxe::Image::prepare(), newest_rdma_core());
     let releases = [Cpu::X86_64, Cpu::Aarch64].map(disassembly::cargo_build);
     let cross = aarch64::SUITES.map(|suite| aarch64::cargo_test(suite, &["--no-run"]));
-    let builds = releases.into_iter().chain(cross).flatten();
+    let builds = releases.into_iter().chain(cross).flatten().chain([c::install::cargo_build()]);
     // Last, since these lock the directory in which the first rows build.
     builds.chain(no_std::PROGRAMS.map(no_std::cargo_build)).collect()
 }

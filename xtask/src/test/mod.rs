@@ -1,6 +1,7 @@
 //! `cargo xtask test`: every rig but hardware, and the checks that need more than `cargo test`.
 
 mod ahead;
+mod c;
 mod hardware;
 mod libmlx5;
 mod no_std;
@@ -42,6 +43,7 @@ pub struct Args {
 struct Bench {
     artifacts: Artifacts,
     lab: OnceCell<rxe::Lab>,
+    c: OnceCell<crate::c::programs::Built>,
 }
 
 type Run = dyn Fn(&Bench) -> Result<()>;
@@ -97,6 +99,7 @@ fn rows() -> Result<Vec<Row>> {
         Row::new("barriers, aarch64", |_| disassembly::check(Cpu::Aarch64)),
         Row::new("aarch64", |_| crate::aarch64::run(Default::default())),
     ]);
+    rows.extend(c::rows());
     rows.extend(no_std::rows());
     Ok(rows)
 }
@@ -118,7 +121,7 @@ pub fn run(args: Args) -> Result<()> {
         let builds = if args.only.is_empty() { ahead::install() } else { Vec::new() };
         (artifacts.join().expect("the build does not panic"), builds)
     });
-    let bench = Bench { artifacts: artifacts?, lab: OnceCell::new() };
+    let bench = Bench { artifacts: artifacts?, lab: OnceCell::new(), c: OnceCell::new() };
     ahead::build(builds);
     let mut table = Table::default();
     for row in rows {

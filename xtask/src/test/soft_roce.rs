@@ -51,7 +51,7 @@ pub fn rows() -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-fn lab(bench: &Bench) -> Result<&Lab> {
+pub fn lab(bench: &Bench) -> Result<&Lab> {
     if let Some(lab) = bench.lab.get() {
         return Ok(lab);
     }

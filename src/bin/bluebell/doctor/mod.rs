@@ -2,6 +2,7 @@
 
 mod counters;
 mod describe;
+mod features;
 mod host;
 mod loopback;
 mod pci;
@@ -273,6 +274,9 @@ impl Doctor {
                 let source = route.source(device);
                 port::addressing(report, node, &info, &source);
                 loopback = source.is_ok().then(|| loopback::transfer(report, device, route));
+                if chosen.is_some() && matches!(loopback, Some(Ok(_))) {
+                    features::examine(report, device);
+                }
             } else {
                 port::tables_alone(report, node);
             }

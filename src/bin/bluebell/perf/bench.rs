@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use bluebell::Worker;
+use bluebell::{Timestamp, Worker};
 
 use super::control::{Control, RemoteKey};
 use super::plan::Round;
@@ -38,6 +38,11 @@ pub trait Bench {
 
     /// The client's part in one round trip.
     fn ping(&mut self, index: u64, watch: &mut Watch<'_>) -> anyhow::Result<()>;
+
+    /// When the device ended the last round trip, if the queue pair has timestamps.
+    fn timestamp(&self) -> Option<Timestamp> {
+        None
+    }
 
     /// The client's part in a stream, which ends when all of it has arrived.
     fn stream(&mut self, count: u64, batch: usize, watch: &mut Watch<'_>) -> anyhow::Result<()>;

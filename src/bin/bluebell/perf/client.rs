@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use bluebell::Worker;
+use bluebell::{DeviceClock, Worker};
 use hdrhistogram::Histogram;
 
 use super::Local;
@@ -38,7 +38,13 @@ pub fn run(
     if heartbeats {
         control.start_heartbeats();
     }
-    let setup = Setup { client: end, listener, one_host, checked: plan.check };
+    let setup = Setup {
+        client: end,
+        listener,
+        one_host,
+        checked: plan.check,
+        timestamps: local.clock.is_some(),
+    };
 
     let worker = local.device.worker()?;
     let cases = plan.cases();
@@ -46,10 +52,11 @@ pub fn run(
     let (mut points, mut notes) = (Vec::new(), Vec::new());
     for case in cases {
         printer.begin(case)?;
-        let opener = Opener { worker: &worker, route: &local.route, control, case, offer: None };
+        let opener = Opener { worker: &worker, local, control, case, offer: None };
         match opener.open().context(case)? {
             Ok(mut bench) => {
-                let measured = Meter::new(&mut *bench, &worker, control, plan, case).measure();
+                let measured = Meter::new(&mut *bench, &worker, control, plan, case)
+                    .measure(local.clock.as_ref());
                 let point = control.settle(measured.context(case))?;
                 control.send(&Message::Close)?;
                 printer.point(&point)?;
@@ -71,6 +78,7 @@ struct Meter<'a> {
     watch: Watch<'a>,
     plan: &'a Plan,
     case: Case,
+    clock: Option<&'a DeviceClock>,
     /// Of the last latency round.
     round_trips: Histogram<u64>,
 }
@@ -86,10 +94,11 @@ impl<'a> Meter<'a> {
         let watch = Watch { worker, control, stall: Watch::stall_for(case.size) };
         // Three digits, from a nanosecond to any wait that the watch allows.
         let round_trips = Histogram::new_with_bounds(1, 1 << 42, 3).expect("the bounds are valid");
-        Self { bench, watch, plan, case, round_trips }
+        Self { bench, watch, plan, case, clock: None, round_trips }
     }
 
-    fn measure(mut self) -> anyhow::Result<Point> {
+    fn measure(mut self, clock: Option<&'a DeviceClock>) -> anyhow::Result<Point> {
+        self.clock = clock;
         let Case { model, size, .. } = self.case;
         self.figure(None)?;
         let latency = Latency::new(model, &self.round_trips);
@@ -131,6 +140,14 @@ impl<'a> Meter<'a> {
         let began = Instant::now();
         if let Some(batch) = round.batch {
             self.bench.stream(round.count, batch, &mut self.watch)?;
+        } else if let Some(clock) = self.clock {
+            let mut last = clock.now()?;
+            for index in 0..round.count {
+                self.bench.ping(index, &mut self.watch)?;
+                let now = self.bench.timestamp().context("a completion had no timestamp")?;
+                self.round_trips.saturating_record(clock.between(last, now).as_nanos() as u64);
+                last = now;
+            }
         } else {
             // One reading of the clock ends a sample and starts the next.
             let mut last = began;

@@ -72,8 +72,7 @@ pub fn serve(local: &Local, control: &mut Control, plan: &Plan) -> anyhow::Resul
             "the client asks for an impossible size, {}",
             case.size
         );
-        let opener =
-            Opener { worker: &worker, route: &local.route, control, case, offer: Some(offer) };
+        let opener = Opener { worker: &worker, local, control, case, offer: Some(offer) };
         if let Ok(mut bench) = opener.open().context(case)? {
             let mut watch = Watch { worker: &worker, control, stall: Watch::stall_for(case.size) };
             let served = serve_rounds(&mut *bench, &mut watch).context(case);

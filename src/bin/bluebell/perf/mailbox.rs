@@ -44,6 +44,10 @@ impl Bench for Mailbox<'_> {
         self.receive(Some(index), watch)
     }
 
+    fn timestamp(&self) -> Option<bluebell::Timestamp> {
+        self.records.timestamp()
+    }
+
     fn stream(&mut self, count: u64, batch: usize, watch: &mut Watch<'_>) -> anyhow::Result<()> {
         let mut messages = Vec::with_capacity(batch);
         let mut sent = 0;

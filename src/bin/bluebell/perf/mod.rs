@@ -27,7 +27,7 @@ use std::thread;
 
 use anyhow::{Context, anyhow, ensure};
 use bluebell::route::RouteOptions;
-use bluebell::{DataPath, Device, Mtu};
+use bluebell::{DataPath, Device, DeviceClock, Mtu};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use crate::output;
@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(value_name = "HOST[:PORT]")]
     peer: Option<String>,
     /// Answer one client at this address. Anyone who can reach it is served
-    #[arg(short, long, value_name = "ADDRESS[:PORT]", conflicts_with_all = ["peer", "svg"])]
+    #[arg(short, long, value_name = "ADDRESS[:PORT]", conflicts_with_all = ["peer", "svg", "timestamps"])]
     listen: Option<String>,
     /// Print one JSON object a line
     #[arg(long)]
@@ -61,6 +61,9 @@ pub struct Args {
     /// Also plot the figures in this file
     #[arg(long, value_name = "FILE")]
     svg: Option<PathBuf>,
+    /// Time latencies by the device's timestamps, for the models that end in a completion
+    #[arg(long)]
+    timestamps: bool,
     #[command(flatten)]
     plan: Plan,
     #[command(flatten)]
@@ -100,10 +103,12 @@ enum PathArg {
 struct Local {
     device: Device,
     route: RouteOptions,
+    /// If the client times by it.
+    clock: Option<DeviceClock>,
 }
 
 impl Local {
-    fn open(args: &EndArgs) -> anyhow::Result<Self> {
+    fn open(args: &EndArgs, timestamps: bool) -> anyhow::Result<Self> {
         let mut options = Device::options();
         if let Some(name) = &args.device {
             options = options.name(name);
@@ -126,14 +131,15 @@ impl Local {
         }
         let device = options.open()?;
         route.source(&device)?;
-        Ok(Self { device, route })
+        let clock = timestamps.then(|| device.clock()).transpose()?;
+        Ok(Self { device, route, clock })
     }
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     let one_host = args.peer.is_none() && args.listen.is_none();
     check_cpus(&args.end.cpu, if one_host { 2 } else { 1 })?;
-    let local = Local::open(&args.end)?;
+    let local = Local::open(&args.end, args.timestamps)?;
     let plot = args.svg.as_deref().map(Destination::check).transpose()?;
 
     if let Some(address) = &args.listen {

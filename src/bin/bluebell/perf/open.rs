@@ -8,9 +8,9 @@ use bluebell::connect::{
     ConnectError, ConnectOptions, Connecting, Connection, Endpoint, Offer, Request,
 };
 use bluebell::mailbox::Records;
-use bluebell::route::RouteOptions;
 use bluebell::{Error, QueueOptions, Worker};
 
+use super::Local;
 use super::bench::{Bench, Role};
 use super::control::{Control, Message, STEP_TIMEOUT};
 use super::mailbox::{self, Mailbox};
@@ -23,7 +23,7 @@ pub type Opened<'w> = Result<Box<dyn Bench + 'w>, String>;
 
 pub struct Opener<'a, 'w> {
     pub worker: &'w Worker,
-    pub route: &'a RouteOptions,
+    pub local: &'a Local,
     pub control: &'a mut Control,
     pub case: Case,
     /// The client's offer, at the listener.
@@ -34,7 +34,11 @@ impl<'w> Opener<'_, 'w> {
     pub fn open(mut self) -> anyhow::Result<Opened<'w>> {
         let case = self.case;
         let role = if self.offer.is_some() { Role::Listener } else { Role::Client };
-        let queue = QueueOptions::new().route(self.route.clone());
+        let timestamps = role == Role::Client && self.local.clock.is_some();
+        if timestamps && !case.model.has_timestamps() {
+            return Ok(Err("no completion ends it, so it has no timestamp".into()));
+        }
+        let queue = QueueOptions::new().route(self.local.route.clone()).timestamps(timestamps);
         match (case.model, case.model.arrival()) {
             (_, Some(arrival)) => {
                 self.open_as(queue, &mailbox::options(case, arrival), |records: Records<'w>| {

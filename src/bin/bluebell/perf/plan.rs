@@ -57,6 +57,11 @@ impl Model {
         }
     }
 
+    /// Whether the end of a round trip is a completion that the program sees.
+    pub fn has_timestamps(self) -> bool {
+        !matches!(self, Self::Write | Self::MailboxStamped | Self::MailboxChecksummed | Self::Rpc)
+    }
+
     /// Whether latency is half of a ping-pong. The rest are round trips by nature, and are timed whole.
     pub fn is_one_way(self) -> bool {
         !self.is_atomic() && !matches!(self, Self::Read | Self::Rpc)

@@ -34,6 +34,7 @@ pub struct Setup {
     pub listener: End,
     pub one_host: bool,
     pub checked: bool,
+    pub timestamps: bool,
 }
 
 impl Setup {
@@ -49,7 +50,8 @@ impl Setup {
             format!("the peer's {}", describe(&self.listener))
         };
         let checked = if self.checked { ", checking the data" } else { "" };
-        output::printable(&format!("{} to {peer}{checked}", describe(&self.client)))
+        let timed = if self.timestamps { ", timed by the device" } else { "" };
+        output::printable(&format!("{} to {peer}{checked}{timed}", describe(&self.client)))
     }
 }
 

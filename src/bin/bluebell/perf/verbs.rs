@@ -2,7 +2,9 @@
 
 use anyhow::{bail, ensure};
 use bluebell::connect::{Connection, Endpoint};
-use bluebell::{Access, Inline, Placement, PostError, QueueOptions, Region, RemoteSpan, Span, op};
+use bluebell::{
+    Access, Inline, Placement, PostError, QueueOptions, Region, RemoteSpan, Span, Timestamp, op,
+};
 
 use super::bench::{Bench, Role, Watch};
 use super::control::RemoteKey;
@@ -30,6 +32,8 @@ pub struct Verbs<'w> {
     /// Receives that this round has posted, and that it needs in all.
     posted: u64,
     wanted: u64,
+    /// Of the last completion.
+    timestamp: Option<Timestamp>,
 }
 
 /// Apart from the connection, so that a batch can borrow both.
@@ -155,7 +159,7 @@ impl<'w> Verbs<'w> {
             inline: case.size <= connection.limits().max_inline.min(INLINE),
             copy: vec![0; if case.check { case.size } else { 0 }],
         };
-        Ok(Self { connection, memory, role, posted: 0, wanted: 0 })
+        Ok(Self { connection, memory, role, posted: 0, wanted: 0, timestamp: None })
     }
 
     fn post_receive(&mut self) -> anyhow::Result<()> {
@@ -171,7 +175,7 @@ impl<'w> Verbs<'w> {
 
     /// Waits for message `index` from the peer, and checks it unless later ones may be landing on it.
     fn receive(&mut self, index: u64, alone: bool, watch: &mut Watch<'_>) -> anyhow::Result<()> {
-        let Self { connection, memory, .. } = self;
+        let Self { connection, memory, timestamp, .. } = self;
         if memory.case.model == Model::Write {
             // The other bytes may come later than the last, so a check that fails has to be tried again.
             let mut checked = Ok(());
@@ -185,7 +189,9 @@ impl<'w> Verbs<'w> {
             return checked.and(arrival).map_err(|error| blame(connection, error));
         }
         watch.until(|| {
-            Ok(connection.poll_recv().map(|received| received.result()).transpose()?.is_some())
+            let Some(received) = connection.poll_recv() else { return Ok(false) };
+            *timestamp = received.timestamp();
+            Ok(received.result().map(|_| true)?)
         })?;
         match memory.case.model {
             Model::Send => memory.check(index, index)?,
@@ -214,7 +220,7 @@ impl<'w> Verbs<'w> {
         let mut id = None;
         watch.until(|| {
             let Some(completion) = self.connection.poll_send() else { return Ok(false) };
-            id = completion.id();
+            (id, self.timestamp) = (completion.id(), completion.timestamp());
             completion
                 .result()
                 .map(|()| id.is_some())
@@ -269,6 +275,10 @@ impl Bench for Verbs<'_> {
         .map_err(|error| blame(&self.connection, error))?;
         self.complete(watch)?;
         self.memory.check(index, 0)
+    }
+
+    fn timestamp(&self) -> Option<Timestamp> {
+        self.timestamp
     }
 
     fn stream(&mut self, count: u64, batch: usize, watch: &mut Watch<'_>) -> anyhow::Result<()> {

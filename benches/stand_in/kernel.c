@@ -397,6 +397,8 @@ int __xstat(int version, const char *path, struct stat *status) {
   return stat(path, status);
 }
 
+int access(const char *path, int mode) { return REAL(access)(redirect(path), mode); }
+
 int open(const char *path, int flags, ...) {
   va_list arguments;
   va_start(arguments, flags);

@@ -87,16 +87,21 @@ fn the_codes_match_their_record_and_both_records_are_complete() {
         rpc::cause { APPLICATION UNKNOWN_METHOD WRONG_TYPE TOO_LONG UNANSWERED OVERLOADED }
         rpc::verdict { ACCEPTED DISCARDED }
         span { VERSION }
+        broadcast { VERSION }
+        broadcast::kind { MESSAGE SNAPSHOT START MISSED LATEST END }
+        broadcast::request { JOINED RECOVER DONE }
+        resumable::verdict { WELCOME STRANGER TAKEN POSITION }
     };
     let recorded = include_str!("../codes.txt");
     codes.lines().zip(recorded.lines()).for_each(|(code, recorded)| assert_eq!(code, recorded));
     assert_eq!(codes, recorded);
 
-    let sources = ["handshake", "mailbox", "rpc", "signature", "snapshot", "span"]
-        .map(|name| {
-            fs::read_to_string(format!("{}/src/{name}.rs", env!("CARGO_MANIFEST_DIR"))).unwrap()
-        })
-        .concat();
+    let sources =
+        ["handshake", "mailbox", "rpc", "signature", "snapshot", "span", "broadcast", "resumable"]
+            .map(|name| {
+                fs::read_to_string(format!("{}/src/{name}.rs", env!("CARGO_MANIFEST_DIR"))).unwrap()
+            })
+            .concat();
     let is_code = |line: &&str| {
         line.trim_start().starts_with("pub const ")
             && !line.contains(" fn ")

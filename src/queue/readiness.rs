@@ -134,6 +134,11 @@ impl Readiness {
         owner.as_ref().is_some_and(|owner| Rc::ptr_eq(&owner.list, list) && owner.key == key)
     }
 
+    #[cfg(feature = "std")]
+    pub fn has_task(&self) -> bool {
+        self.task.get().is_some()
+    }
+
     pub fn set_task(&self, key: Option<u32>) {
         self.task.set(key);
     }

@@ -111,7 +111,8 @@ impl Alarm {
 
     /// The owner to give a queue pair whose news is to ring it.
     pub fn entry(&self) -> Entry {
-        self.bell.entry.clone()
+        // Only the task passes a ring on.
+        if self.bell.readiness.has_task() { self.trigger() } else { self.bell.entry.clone() }
     }
 
     /// The same, if it is to raise its event as well.

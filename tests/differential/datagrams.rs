@@ -86,11 +86,11 @@ fn datagrams_leave_what_libmlx5_leaves() {
             if is_inline {
                 post!(Inline(&bytes));
                 request.flags = Request::SIGNALED | Request::INLINE;
-                request.push(Segment {
-                    address: bytes.as_ptr() as u64,
-                    len: bytes.len() as u32,
-                    key: 0,
-                });
+                // As on the verbs path. With an empty segment libmlx5 would count it as inline data.
+                if !bytes.is_empty() {
+                    let (address, len) = (bytes.as_ptr() as u64, bytes.len() as u32);
+                    request.push(Segment { address, len, key: 0 });
+                }
             } else {
                 post!(span);
                 let address = memory.remote().address();

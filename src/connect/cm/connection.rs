@@ -45,11 +45,12 @@ impl<'w> Connecting<'w> {
     }
 
     pub(super) fn new(
-        queue: QueuePair<'w>,
+        mut queue: QueuePair<'w>,
         peer: SocketAddr,
         state: State,
         deadline: Deadline,
     ) -> Result<Self, Error> {
+        queue.hears_from_kernel = true;
         let worker = queue.worker();
         let session = Session::new(&queue, peer, state, deadline.on(worker.state()))?;
         let connection = Connection { queue, session, private_data: Vec::new() };

@@ -65,6 +65,8 @@ pub struct QueuePair<'w> {
     qp: Qp,
     local: Local,
     worker: &'w Worker,
+    /// Whether only the kernel tells of the peer's leaving, as with a connection of librdmacm's.
+    pub(crate) hears_from_kernel: bool,
 }
 
 // Without this the worker's borrow would end at the last use. The worker could then go to another
@@ -85,6 +87,7 @@ impl Worker {
     ) -> Result<QueuePair<'_>, Error> {
         let local = Local::resolve(self.device(), &options.route)?;
         Ok(QueuePair {
+            hears_from_kernel: false,
             qp: setup::create(self.state(), domain, options, local.port(), None)?,
             local,
             worker: self,
@@ -233,9 +236,19 @@ impl<'w> QueuePair<'w> {
     fn found_nothing<T>(&self) -> Option<T> {
         let worker = self.worker.state();
         if worker.is_due() {
-            worker.progress(worker.now(), Polled::NOTHING);
+            self.make_progress();
         }
         None
+    }
+
+    #[inline(never)]
+    fn make_progress(&self) {
+        let worker = self.worker.state();
+        if self.hears_from_kernel {
+            worker.progress_with_kernel(worker.now());
+        } else {
+            worker.progress(worker.now(), Polled::NOTHING);
+        }
     }
 
     /// Why the queue pair failed, once polling it or its worker has shown that it did: the first

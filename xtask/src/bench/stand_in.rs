@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -20,23 +21,26 @@ const SYSFS: [(&str, &str); 12] = [
     ("infiniband_verbs/uverbs0/dev", "1:3"),
     ("infiniband_verbs/uverbs0/ibdev", "mlx5_0"),
     ("infiniband_verbs/uverbs0/device/modalias", CONNECTX5),
-    ("infiniband/mlx5_0/device/modalias", CONNECTX5),
-    ("infiniband/mlx5_0/device/vendor", "0x15b3"),
-    ("infiniband/mlx5_0/device/device", "0x1017"),
-    ("infiniband/mlx5_0/node_type", "1: CA"),
-    ("infiniband/mlx5_0/node_guid", "0002:c903:0000:0001"),
-    ("infiniband/mlx5_0/ports/1/gids/0", "fe80:0000:0000:0000:0002:c903:0000:0001"),
-    ("infiniband/mlx5_0/ports/1/pkeys/0", "0xffff"),
+    ("pci/modalias", CONNECTX5),
+    ("pci/vendor", "0x15b3"),
+    ("pci/device", "0x1017"),
+    ("pci/infiniband/mlx5_0/node_type", "1: CA"),
+    ("pci/infiniband/mlx5_0/node_guid", "0002:c903:0000:0001"),
+    ("pci/infiniband/mlx5_0/ports/1/gids/0", "fe80:0000:0000:0000:0002:c903:0000:0001"),
+    ("pci/infiniband/mlx5_0/ports/1/pkeys/0", "0xffff"),
 ];
 
 /// Each peer at its fastest: libmlx5 without locks, UCX without its memory hooks.
-const ENVIRONMENT: [(&str, &str); 7] = [
+const ENVIRONMENT: [(&str, &str); 9] = [
     ("MLX5_SINGLE_THREADED", "1"),
     ("UCX_IB_MLX5_DEVX", "no"),
     ("UCX_MEM_EVENTS", "no"),
     // The stand-in loses nothing, and callgrind's slowness must not look as if it did.
     ("UCX_UD_MLX5_TIMER_TICK", "1000s"),
     ("UCX_KEEPALIVE_INTERVAL", "inf"),
+    // It reports as errors the firmware commands that it tries and can do without.
+    ("UCX_LOG_LEVEL", "fatal"),
+    ("UCX_MODULES", "^rdmacm"),
     ("UCX_TLS", "rc_x"),
     ("UCX_WARN_UNUSED_ENV_VARS", "n"),
 ];
@@ -59,6 +63,9 @@ impl StandIn {
             fs::create_dir_all(path.parent().context("a sysfs path has a directory")?)?;
             fs::write(path, format!("{text}\n"))?;
         }
+        // As in Linux, where UCX finds the card's make two levels above its own directory.
+        symlink("pci/infiniband", stand_in.path("class/infiniband"))?;
+        symlink("../..", stand_in.path("class/infiniband/mlx5_0/device"))?;
         let sources = ["kernel.c", "device.c", "measure.c", "check.c"];
         run(gcc()
             .args(["-shared", "-fPIC", "-fno-optimize-sibling-calls", "-o"])

@@ -21,7 +21,7 @@ bluebell::layout! {
     struct Order { id: u64, price: i64 }
 }
 
-const TRADES: u64 = 2000;
+const TRADES: u64 = 4000;
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// One who keeps the traded volume, and so needs every trade or a snapshot.

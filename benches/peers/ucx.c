@@ -118,7 +118,9 @@ static void message_loop(void *, uint64_t operations) {
   for (; operations--; next_message.number++) {
     while (!send_short()) {
       stand_in_execute();
-      uct_iface_progress(interface);
+      // A receiver that always finds a message never frees its own send queue, and at last cannot grant credit.
+      if (!uct_iface_progress(interface))
+        uct_iface_progress(receiver);
     }
     stand_in_execute();
     if (!uct_iface_progress(receiver))

@@ -95,18 +95,19 @@ pub fn one_way(harness: &mut Harness) -> Result<()> {
     let send: unsafe extern "C" fn(_, _, _, _, _) -> _ = mailbox::bluebell_mailbox_send;
     let receive: unsafe extern "C" fn(_, _, _, _, _) -> _ = mailbox::bluebell_mailbox_receive;
     let (send, receive) = black_box((send, receive));
-    let (mut next, size) = (Message::numbered(0), size_of::<Message>());
+    const SIZE: usize = size_of::<Message>();
+    let mut next = Message::numbered(0);
     let (sender, receiver) = (ptr::from_mut(sender), ptr::from_mut(receiver));
-    harness.run_messages(|count| {
-        let mut last = next;
+    harness.run_messages(move |count| {
+        let (send, receive, sender, receiver, mut last) = (send, receive, sender, receiver, next);
         for _ in 0..count {
-            // SAFETY: the endpoints live, and both messages have `size` bytes.
+            // SAFETY: the endpoints live, and both messages have `SIZE` bytes.
             unsafe {
-                let sent =
-                    next.send_by(|it| send(sender.as_mut(), 0, ptr::from_ref(it).cast(), size, 0));
+                let sent = send(sender.as_mut(), 0, (&raw const next).cast(), SIZE, 0);
                 assert!(sent == BLUEBELL_OK, "the ring has room");
+                next.number += 1;
                 stand_in.execute();
-                let received = receive(receiver.as_mut(), (&raw mut last).cast(), size, 0, None);
+                let received = receive(receiver.as_mut(), (&raw mut last).cast(), SIZE, 0, None);
                 assert!(received == BLUEBELL_OK, "it has arrived");
             }
         }

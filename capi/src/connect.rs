@@ -62,7 +62,7 @@ pub unsafe extern "C" fn bluebell_connect(
             .0
             .beside(|(), worker| Ok(need(protocol)?.0.connect(worker, address, &options)?))
     };
-    guard(|| create(endpoint, || make().map(bluebell_endpoint)))
+    guard(|| create(endpoint, || make().map(bluebell_endpoint::new)))
 }
 
 /// Starts to connect to a numeric "address:port", and never waits. The caller owns `*dialer`.
@@ -95,7 +95,10 @@ pub extern "C" fn bluebell_dialer_poll(
 ) -> bluebell_status {
     guard(|| {
         create(endpoint, || {
-            need(dialer)?.0.beside(|poll, _| poll()?.ok_or(BLUEBELL_AGAIN)).map(bluebell_endpoint)
+            need(dialer)?
+                .0
+                .beside(|poll, _| poll()?.ok_or(BLUEBELL_AGAIN))
+                .map(bluebell_endpoint::new)
         })
     })
 }
@@ -150,7 +153,7 @@ pub extern "C" fn bluebell_listener_accept(
             .0
             .beside(|(accept, _), _| accept(patience(timeout_ns))?.ok_or(BLUEBELL_AGAIN))
     };
-    guard(|| create(endpoint, || accept().map(bluebell_endpoint)))
+    guard(|| create(endpoint, || accept().map(bluebell_endpoint::new)))
 }
 
 /// Takes the listener. Its connections go on.
@@ -200,7 +203,7 @@ pub unsafe extern "C" fn bluebell_pair(
             Ok(ends)
         })?;
         for (index, place) in places.into_iter().enumerate() {
-            *place = Box::into_raw(Box::new(bluebell_endpoint(
+            *place = Box::into_raw(Box::new(bluebell_endpoint::new(
                 both.beside(|ends, _| need(ends[index].take()))?,
             )));
         }

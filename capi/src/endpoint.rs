@@ -12,12 +12,20 @@ use crate::arguments::{create, deadline, need, room};
 use crate::broadcast::Subscriber;
 use crate::memory::bluebell_domain;
 use crate::rpc::Caller;
+use crate::short::Paths;
 use crate::status::bluebell_status::{self, *};
 use crate::status::{Outcome, fail, guard, invalid};
 use crate::worker::{Held, destroy};
 
 /// One end of a connection, of the kind that its protocol says.
-pub struct bluebell_endpoint(pub(crate) Held<Any>);
+pub struct bluebell_endpoint(pub(crate) Held<Any>, pub(crate) Paths);
+
+impl bluebell_endpoint {
+    pub(crate) fn new(held: Held<Any>) -> Self {
+        let paths = Paths::of(held.peek());
+        Self(held, paths)
+    }
+}
 
 // A plain tag, which one comparison tests.
 #[repr(u8)]

@@ -149,7 +149,7 @@ pub extern "C" fn bluebell_fan_in_remove(
             .0
             .beside(|(fan_in, names), _| need(fan_in.remove(names.remove(peer)?)).map(Any::Mailbox))
     };
-    guard(|| create(mailbox, || remove().map(bluebell_endpoint)))
+    guard(|| create(mailbox, || remove().map(bluebell_endpoint::new)))
 }
 
 /// Takes the fan-in, and aborts the mailboxes that it still has.

@@ -19,6 +19,7 @@ mod protocol;
 pub mod queue;
 pub mod rpc;
 pub mod server;
+mod short;
 #[cfg(feature = "sim")]
 pub mod simulator;
 pub mod snapshot;

@@ -70,31 +70,40 @@ pub unsafe extern "C" fn bluebell_protocol_records(
     guard(|| create(protocol, || Ok(bluebell_protocol::of((read()?, None), Any::Mailbox))))
 }
 
-#[inline(always)]
+#[inline(never)]
 pub(crate) fn send(
     mailbox: &mut DynamicMailbox<'_>,
     tag: u16,
     message: &[u8],
     timeout_ns: u64,
 ) -> Outcome {
-    Ok(if timeout_ns == 0 {
-        mailbox.try_send(tag, message)
-    } else {
-        wait_to_send(mailbox, tag, message, timeout_ns)
+    Ok(match mailbox.try_send(tag, message) {
+        Err(MailboxError::Full) if timeout_ns != 0 => {
+            mailbox.send(tag, message, deadline(timeout_ns))
+        }
+        sent => sent,
     }?)
 }
 
 #[inline(never)]
-fn wait_to_send(
-    mailbox: &mut DynamicMailbox<'_>,
+pub(crate) unsafe extern "C" fn send_any(
+    mailbox: &mut bluebell_endpoint,
     tag: u16,
-    message: &[u8],
+    message: *const c_void,
+    size: usize,
     timeout_ns: u64,
-) -> Result<(), MailboxError> {
-    match mailbox.try_send(tag, message) {
-        Err(MailboxError::Full) => mailbox.send(tag, message, deadline(timeout_ns)),
-        sent => sent,
-    }
+) -> bluebell_status {
+    guard(|| {
+        // SAFETY: the caller vouches for the message.
+        send(of_kind!(Some(mailbox), Mailbox), tag, unsafe { bytes(message, size)? }, timeout_ns)
+    })
+}
+
+/// A function that cannot unwind, so that its callers end in a jump.
+#[cold]
+#[inline(never)]
+extern "C" fn no_mailbox() -> bluebell_status {
+    guard(|| need(None))
 }
 
 /// Sends a message or a record. `tag` is its kind in a set, and otherwise 0. The bytes are copied.
@@ -106,8 +115,9 @@ pub unsafe extern "C" fn bluebell_mailbox_send(
     size: usize,
     timeout_ns: u64,
 ) -> bluebell_status {
-    // SAFETY: the caller vouches for the message.
-    guard(|| send(of_kind!(mailbox, Mailbox), tag, unsafe { bytes(message, size)? }, timeout_ns))
+    let Some(mailbox) = mailbox else { return no_mailbox() };
+    // SAFETY: the caller's promise is the same.
+    unsafe { (mailbox.1.send)(mailbox, tag, message, size, timeout_ns) }
 }
 
 #[cold]
@@ -134,22 +144,43 @@ pub unsafe extern "C" fn bluebell_mailbox_receive(
     timeout_ns: u64,
     message: Option<&mut MaybeUninit<bluebell_message>>,
 ) -> bluebell_status {
+    let Some(mailbox) = mailbox else { return no_mailbox() };
+    // SAFETY: the caller's promise is the same.
+    unsafe { (mailbox.1.receive)(mailbox, buffer, capacity, timeout_ns, message) }
+}
+
+#[inline(never)]
+pub(crate) unsafe extern "C" fn receive_any(
+    mailbox: &mut bluebell_endpoint,
+    buffer: *mut c_void,
+    capacity: usize,
+    timeout_ns: u64,
+    message: Option<&mut MaybeUninit<bluebell_message>>,
+) -> bluebell_status {
     guard(|| {
         // SAFETY: the caller vouches for the buffer.
-        let (mailbox, buffer) =
-            (of_kind!(mailbox, Mailbox), unsafe { room(buffer.cast(), capacity)? });
-        let received = match mailbox.try_recv(buffer) {
-            Ok(Some(received)) => Ok(received),
-            Ok(None) if timeout_ns == 0 => return Err(BLUEBELL_AGAIN),
-            Ok(None) => mailbox.recv(buffer, deadline(timeout_ns)),
-            Err(error) => Err(error),
-        };
-        match received {
-            Ok((tag, size)) => tell(message, bluebell_message { size, tag }),
-            Err(error) => return Err(explain(error, message)),
-        }
-        Ok(())
+        let buffer = unsafe { room(buffer.cast(), capacity)? };
+        receive(of_kind!(Some(mailbox), Mailbox), buffer, timeout_ns, message)
     })
+}
+
+#[inline(never)]
+pub(crate) fn receive(
+    mailbox: &mut DynamicMailbox<'_>,
+    buffer: &mut [u8],
+    timeout_ns: u64,
+    message: Option<&mut MaybeUninit<bluebell_message>>,
+) -> Outcome {
+    let received = match mailbox.try_recv(buffer).transpose() {
+        None if timeout_ns == 0 => return Err(BLUEBELL_AGAIN),
+        None => mailbox.recv(buffer, deadline(timeout_ns)),
+        Some(received) => received,
+    };
+    match received {
+        Ok((tag, size)) => tell(message, bluebell_message { size, tag }),
+        Err(error) => return Err(explain(error, message)),
+    }
+    Ok(())
 }
 
 /// Gives how many of the messages that it has sent are known to be in the peer's memory. It borrows the mailbox.

@@ -124,7 +124,7 @@ pub struct bluebell_publisher_options {
     pub group: *const c_char,
     /// How many messages it keeps; 4,096 by default.
     pub history: usize,
-    /// How many each subscriber's ring holds; 256 by default.
+    /// How many each subscriber's ring holds; 1,024 by default.
     pub slots: u32,
     /// One of `BLUEBELL_SLOW_*`.
     pub slow: u32,
@@ -142,7 +142,7 @@ pub struct bluebell_subscriber_options {
     pub next: u64,
     /// One of `BLUEBELL_ARRIVAL_*`.
     pub arrival: u32,
-    /// How many messages its ring holds; 256 by default.
+    /// How many messages its ring holds; 1,024 by default.
     pub slots: u32,
 }
 

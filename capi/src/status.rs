@@ -92,7 +92,11 @@ pub(crate) fn guard(call: impl FnOnce() -> Outcome) -> bluebell_status {
         fail(BLUEBELL_PANIC, text.or(panic.downcast_ref().copied()).unwrap_or("a panic"))
     }
 
-    catch_unwind(AssertUnwindSafe(|| call().err().unwrap_or(BLUEBELL_OK))).unwrap_or_else(panicked)
+    catch_unwind(AssertUnwindSafe(
+        #[inline(always)]
+        || call().err().unwrap_or(BLUEBELL_OK),
+    ))
+    .unwrap_or_else(panicked)
 }
 
 impl From<Error> for bluebell_status {

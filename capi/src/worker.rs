@@ -59,10 +59,22 @@ pub(crate) struct Held<T> {
     shared: Rc<SharedWorker>,
 }
 
+/// The thread pointer, which the ELF ABI keeps in a register. `pthread_self` would cost a call.
 #[inline(always)]
 fn this_thread() -> usize {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::pthread_self() as usize }
+    let pointer;
+    // SAFETY: each reads only what the C library has set up for every thread, and never changes.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("mov {}, fs:0", out(reg) pointer, options(pure, nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(pure, nomem, nostack, preserves_flags));
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        {
+            pointer = libc::pthread_self() as usize;
+        }
+    }
+    pointer
 }
 
 impl<T> Held<T> {
@@ -80,6 +92,17 @@ impl<T> Held<T> {
     #[inline(always)]
     pub fn get(&mut self) -> Outcome<&mut T> {
         self.check_thread().map(|()| &mut self.value)
+    }
+
+    /// As `get`, without the message.
+    #[inline(always)]
+    pub fn try_get(&mut self) -> Option<&mut T> {
+        (self.shared.thread.load(Relaxed) == this_thread()).then_some(&mut self.value)
+    }
+
+    /// For the thread that has just made it.
+    pub fn peek(&self) -> &T {
+        &self.value
     }
 
     pub fn worker(&self) -> Outcome<&Worker> {

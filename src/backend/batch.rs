@@ -130,11 +130,11 @@ impl<'s> OpenBatch<'s> {
         'run: for work in works {
             let data = work.payload.data().0;
             'fast: {
-                let Ok(Checked { len, units }) = rules.check_work(&work) else { break 'fast };
                 if data.is_empty_span() {
                     unlikely();
                     break 'fast;
                 }
+                let Ok(Checked { len, units }) = rules.check_work(&work) else { break 'fast };
                 let positions = if staged.is_some() { 1 } else { wqe::blocks(units) as u64 };
                 if positions > room - run.len {
                     unlikely();

@@ -3,6 +3,9 @@
 use bluebell_mlx5::wqe::{Fence, Flags};
 use core::cell::Cell;
 
+/// The most inline bytes for which [`Gates::short`] vouches.
+pub(super) const SHORT_INLINE: usize = 64;
+
 /// For each fast path, the position at which work must end for that path to take it.
 ///
 /// A gate is the least of the room in the queue, the position at which a signal is due and, on the
@@ -15,6 +18,8 @@ pub(super) struct Gates {
     pub batch: Cell<u64>,
     /// A lone WQE with inline data, by BlueFlame. Open only on the direct path.
     pub inline: Cell<u64>,
+    /// As `inline`, and open only if the queue takes [`SHORT_INLINE`] bytes of it.
+    pub short: Cell<u64>,
     /// Any other lone WQE, by BlueFlame. Open only on the direct path.
     pub pointer: Cell<u64>,
     /// A lone request. Open only on the verbs path.

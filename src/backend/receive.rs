@@ -27,6 +27,18 @@ pub(super) enum Ring {
     VerbsShared(NonNull<sys::ibv_srq>),
 }
 
+/// How receives are posted. The two that need a [`Ring::Direct`] come first, so that one comparison finds them.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Posting {
+    Direct,
+    /// As `Direct`, and no WQE or slot has memory or an id. Moving the record is then enough to post one.
+    Bare,
+    /// Any other ring.
+    General,
+    /// Not at all: the queue pair has failed, and its ring may be gone.
+    Shut,
+}
+
 /// One posted receive.
 #[derive(Default)]
 #[repr(align(64))]
@@ -63,12 +75,13 @@ impl Backlog {
 #[repr(C, align(64))]
 pub(crate) struct ReceiveSlots {
     ring: Ring,
+    posting: Cell<Posting>,
     /// A power of two of them, indexed by the low bits of a CQE's counter.
     slots: Box<[Slot]>,
     slot_mask: usize,
     posted: Cell<u32>,
-    /// How many more may be posted.
-    room: Cell<usize>,
+    /// What `posted` is when the queue is full. Both wrap.
+    limit: Cell<u32>,
     pub depth: usize,
     pub max_segments: usize,
     domain_id: DomainId,
@@ -94,12 +107,15 @@ impl ReceiveSlots {
     ) -> Self {
         let count = if let Ring::DirectShared(ring) = &ring { ring.count() } else { depth }
             .next_power_of_two();
+        let posting =
+            if matches!(ring, Ring::Direct(_)) { Posting::Direct } else { Posting::General };
         Self {
             ring,
+            posting: posting.into(),
             slots: (1..=count).map(|next| Slot { next: Cell::new(next as u32), ..Slot::default() }).collect(),
             slot_mask: count - 1,
             posted: Cell::new(0),
-            room: Cell::new(depth),
+            limit: Cell::new(depth as u32),
             depth,
             max_segments,
             domain_id: domain.id(),
@@ -153,10 +169,51 @@ impl ReceiveSlots {
         self.spans.get(start..start + self.max_segments).unwrap_or_default()
     }
 
+    /// Refuses receives from now on, unless the queue is shared and so outlives its queue pairs.
+    pub(super) fn shut(&self) {
+        if !self.is_shared() {
+            self.posting.set(Posting::Shut);
+        }
+    }
+
+    /// Prepares a new queue for receives that have neither memory nor an id. Any other undoes that.
+    pub(super) fn make_bare(&self) {
+        if let (Ring::Direct(ring), Posting::Direct) = (&self.ring, self.posting.get())
+            && (self.posted.get(), self.limit.get()) == (0, self.depth as u32)
+        {
+            // SAFETY: it is not shut, so the ring is live, and nothing is posted.
+            unsafe { ring.clear() };
+            self.slots.iter().for_each(|slot| slot.id.set(0));
+            self.posting.set(Posting::Bare);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_bare(&self) -> bool {
+        self.posting.get() == Posting::Bare
+    }
+
+    /// Frees the oldest receive's slot, and posts another like it.
+    ///
+    /// # Safety
+    ///
+    /// The queue [is bare](Self::is_bare). That receive has ended, and is taken in no other way.
+    #[inline(always)]
+    pub(super) unsafe fn renew(&self) {
+        let count = self.posted.get();
+        self.posted.set(count.wrapping_add(1));
+        self.limit.update(|limit| limit.wrapping_add(1));
+        // SAFETY: a bare queue's ring is direct and live, a receive has made room, and no WQE names memory.
+        unsafe {
+            let Ring::Direct(ring) = &self.ring else { core::hint::unreachable_unchecked() };
+            ring.post_again(count);
+        }
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn post<P: Target>(&self, target: P, id: u64) -> Result<(), Rejected<P::Returned>> {
         // SAFETY: the slot holds the target's buffer, if it has one, from here on.
-        match unsafe { self.hand_over(target.room().0) } {
+        match unsafe { self.hand_over(target.room().0, id) } {
             Ok(slot) => {
                 slot.id.set(id);
                 if let buffer @ Some(_) = target.into_buffer() {
@@ -165,7 +222,12 @@ impl ReceiveSlots {
                 }
                 Ok(())
             }
-            Err(error) => Err(Rejected { error, payload: target.returned() }),
+            Err(error) => {
+                unlikely();
+                let error =
+                    if self.posting.get() == Posting::Shut { PostError::Failed } else { error };
+                Err(Rejected { error, payload: target.returned() })
+            }
         }
     }
 
@@ -173,17 +235,24 @@ impl ReceiveSlots {
     ///
     /// If `data` is a buffer's, the caller puts that in the slot.
     #[inline(always)]
-    unsafe fn hand_over(&self, data: Data<'_>) -> Result<&Slot, PostError> {
+    unsafe fn hand_over(&self, data: Data<'_>, id: u64) -> Result<&Slot, PostError> {
         if data.checked_len(self.domain_id, self.max_segments)? > MAX_SEGMENT_BYTES as usize {
             return Err(PostError::MessageTooLong);
         }
-        let room = self.room.get().checked_sub(1).ok_or(PostError::Full)?;
         let count = self.posted.get();
+        if count == self.limit.get() {
+            return Err(PostError::Full);
+        }
         let mut index = count;
-        // SAFETY: there is room, and the device may write to regions at any time.
+        let is_bare = matches!(data, Data::List([])) && id == 0;
+        // SAFETY: there is room, and the device may write to regions at any time. The first two ways of
+        // posting are chosen only for a direct ring.
         unsafe {
-            if let Ring::Direct(ring) = &self.ring {
+            if self.posting.get() <= if is_bare { Posting::Bare } else { Posting::Direct } {
+                let Ring::Direct(ring) = &self.ring else { core::hint::unreachable_unchecked() };
                 ring.post(count, data.spans().iter().map(segment));
+            } else if self.posting.get() == Posting::Shut {
+                return Err(PostError::Failed);
             } else if let (Data::One(span, _), Ring::Verbs(queue)) = (data, &self.ring) {
                 unlikely();
                 verbs::post_receive(*queue, span, count)?;
@@ -197,7 +266,6 @@ impl ReceiveSlots {
             }
         }
         self.posted.set(count.wrapping_add(1));
-        self.room.set(room);
         Ok(self.slot(index))
     }
 
@@ -224,10 +292,11 @@ impl ReceiveSlots {
         // SAFETY: the queue is live, and the caller vouches for the rest.
         let (index, result) = unsafe {
             match &self.ring {
-                Ring::Direct(ring) => (count, {
+                Ring::Direct(ring) => {
+                    self.posting.set(Posting::Direct);
                     ring.post(count, data.segments());
-                    0
-                }),
+                    (count, 0)
+                }
                 Ring::DirectShared(ring) => {
                     (ring.post(data.segments()).ok_or(PostError::Full)?.into(), 0)
                 }
@@ -268,7 +337,7 @@ impl ReceiveSlots {
         if let Some(buffer) = &mut buffer {
             let _ = buffer.set_len(if arrival.is_write { 0 } else { arrival.len as usize });
         }
-        self.room.set(self.room.get() + 1);
+        self.limit.update(|limit| limit.wrapping_add(1));
         if self.is_shared() {
             unlikely();
             match &self.ring {
@@ -307,6 +376,22 @@ impl ReceiveSlots {
         Some(unsafe { self.take(index, self.slot(index).arrival.get()) })
     }
 
+    /// Renews the oldest receive of a backlog, if the queue is bare and that has succeeded with an immediate.
+    /// Gives that, and its length.
+    #[inline(always)]
+    pub(super) fn renew_oldest(&self, backlog: &Backlog) -> Option<(u32, u32)> {
+        let slot =
+            (self.is_bare() && !backlog.is_empty()).then(|| self.slot(backlog.first.get()))?;
+        let Arrival { immediate: Some(immediate), len, failure: None, .. } = slot.arrival.get()
+        else {
+            return None;
+        };
+        backlog.first.set(slot.next.get());
+        // SAFETY: the queue is bare, and this receive has ended and has just left the backlog.
+        unsafe { self.renew() };
+        Some((immediate, len))
+    }
+
     /// How each receive of a backlog ended, oldest first.
     pub(super) fn arrivals(&self, backlog: &Backlog) -> impl Iterator<Item = Arrival> {
         let next = |&index: &u32| Some(self.slot(index).next.get());
@@ -339,8 +424,9 @@ impl ReceiveSlots {
             return;
         }
         let ended = self.arrivals(backlog).count();
+        let room = self.limit.get().wrapping_sub(self.posted.get()) as usize;
         let arrival = Arrival { failure: Some(Failure::new(Cause::Flushed)), ..Arrival::default() };
-        for age in (1..=self.depth - self.room.get() - ended).rev() {
+        for age in (1..=self.depth - room - ended).rev() {
             // SAFETY: an own queue's receives end in order, so these are the ones still outstanding.
             unsafe { self.set_aside(backlog, self.posted.get().wrapping_sub(age as u32), arrival) };
         }

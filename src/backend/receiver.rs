@@ -6,10 +6,9 @@ use super::completion::{self, CqRing, Cqe, Ring, Side, WorkCompletion};
 use super::details::{Details, Log};
 use super::receive::{Backlog, ReceiveSlots};
 use crate::work::unlikely;
-use crate::{PostError, Received, Rejected, Target};
+use crate::{Received, Rejected, Target};
 use alloc::rc::Rc;
-use bluebell_mlx5::cqe::QueueWord;
-use core::cell::Cell;
+use bluebell_mlx5::cqe::{Kind, QueueWord};
 use core::mem::MaybeUninit;
 
 pub(crate) struct Receiver {
@@ -19,8 +18,6 @@ pub(crate) struct Receiver {
     qpn: u32,
     /// The same, as an mlx5 CQE carries it.
     queue_word: QueueWord,
-    /// Set before the queue pair is destroyed, and an own ring with it. Never for a shared queue.
-    is_shut: Cell<bool>,
     log: Option<Rc<Log>>,
 }
 
@@ -32,7 +29,7 @@ impl Receiver {
         queue_word: QueueWord,
     ) -> Self {
         let log = cq.detailed().map(|detailed| detailed.log(qpn, slots.depth + 1));
-        Self { slots, backlog: Backlog::default(), cq, qpn, queue_word, is_shut: false.into(), log }
+        Self { slots, backlog: Backlog::default(), cq, qpn, queue_word, log }
     }
 
     /// What was kept of the CQE of the receive that succeeded as number `count`, from 1. It lasts until
@@ -53,15 +50,11 @@ impl Receiver {
 
     /// Refuses receives from now on, unless the queue is shared and so outlives the queue pair.
     pub fn fail(&self) {
-        self.is_shut.set(!self.slots.is_shared());
+        self.slots.shut();
     }
 
     #[inline(always)]
     pub fn post<P: Target>(&self, target: P, id: u64) -> Result<(), Rejected<P::Returned>> {
-        if self.is_shut.get() {
-            unlikely();
-            return Err(Rejected { error: PostError::Failed, payload: target.returned() });
-        }
         self.slots.post(target, id)
     }
 
@@ -100,6 +93,35 @@ impl Receiver {
         Poll::Other(None)
     }
 
+    /// Lets [`poll_immediate`](Self::poll_immediate) apply, if nothing has been posted yet.
+    pub fn make_bare(&self) {
+        self.slots.make_bare();
+    }
+
+    /// Fast path for receives that have no memory: takes the next CQE if it is of a WRITE to this queue pair,
+    /// and replaces its receive. Gives the immediate and the WRITE's length.
+    #[inline(always)]
+    pub fn poll_immediate(&self) -> Poll<(u32, u32)> {
+        if self.slots.is_bare()
+            && let Ring::Direct(ring) = &self.cq.queue
+            && self.backlog.is_empty()
+            && let Ok(entry) = ring.peek_expecting(Kind::WRITE_IMMEDIATE, Kind::WRITE_IMMEDIATE)
+        {
+            let Some(entry) = entry else { return Poll::Empty };
+            let cqe = entry.cqe();
+            if cqe.queue.same_queue(self.queue_word) {
+                let write = (cqe.immediate.get(), cqe.byte_count.get());
+                // First, so that the completion queue has room for what the new receive brings.
+                entry.consume();
+                // SAFETY: the queue is bare, and its receives end in order, with none in the backlog.
+                unsafe { self.slots.renew() };
+                return Poll::Done(write);
+            }
+        }
+        unlikely();
+        Poll::Other(None)
+    }
+
     /// Takes in one of this queue pair's CQEs, and keeps its receive until it is polled.
     #[inline(always)]
     pub fn take_in(&self, Cqe { qpn, counter, arrival }: Cqe) {
@@ -122,6 +144,12 @@ impl Receiver {
     /// The immediates of the receives that were taken in, oldest first.
     pub fn immediates(&self) -> impl Iterator<Item = Option<u32>> {
         self.slots.arrivals(&self.backlog).map(|arrival| arrival.immediate)
+    }
+
+    /// As [`poll_immediate`](Self::poll_immediate), for the oldest of the CQEs that were taken in.
+    #[inline(always)]
+    pub fn next_immediate_taken_in(&self) -> Option<(u32, u32)> {
+        self.slots.renew_oldest(&self.backlog)
     }
 
     /// The oldest receive among the CQEs that were taken in.

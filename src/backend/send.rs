@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::batch::Mode;
-use super::gates::{AutoFence, Gates};
+use super::gates::{AutoFence, Gates, SHORT_INLINE};
 use super::in_flight::{InFlight, RESERVE};
 use super::merge::Merger;
 use super::mlx5::{FAST_UNITS, Mlx5Send, build};
@@ -152,6 +152,8 @@ impl Sender {
                 direct.lap.set(lap);
                 gate = gate.min(lap.end());
                 self.gates.inline.set(if direct.blueflames(FAST_UNITS, true) { gate } else { 0 });
+                let takes_short = self.limits().max_inline >= SHORT_INLINE;
+                self.gates.short.set(if takes_short { self.gates.inline.get() } else { 0 });
                 self.gates.pointer.set(if direct.blueflames(FAST_UNITS, false) { gate } else { 0 });
             }
             Path::Verbs(_) => self.gates.verbs.set(gate),
@@ -197,7 +199,8 @@ impl Sender {
     }
 
     /// Fast path: posts by BlueFlame if the WQE fits without wrapping and no fence is due. It is
-    /// `signaled` if the caller asked for that, and may be for the library's own sake.
+    /// `signaled` if the caller asked for that, and may be for the library's own sake. With `is_short` it
+    /// takes at most [`SHORT_INLINE`] bytes inline, which spares a look at the queue's own limit.
     ///
     /// # Safety
     ///
@@ -207,14 +210,23 @@ impl Sender {
         &self,
         work: &Work<P, K>,
         signaled: bool,
+        is_short: bool,
     ) -> Option<Ticket> {
         let (head, data) = (&work.head, work.payload.data().0);
-        let gate = if data.is_inline() { &self.gates.inline } else { &self.gates.pointer };
+        let mut rules = self.rules.get();
+        let gate = if !data.is_inline() {
+            &self.gates.pointer
+        } else if is_short {
+            rules.limits.max_inline = SHORT_INLINE;
+            &self.gates.short
+        } else {
+            &self.gates.inline
+        };
         if data.is_empty_span() {
             unlikely();
             return None;
         }
-        let Checked { len, units } = self.check_work(work).ok()?;
+        let Checked { len, units } = rules.check_work(work).ok()?;
         // An empty `Inline` leaves no inline data in the WQE, so that gate does not speak for it.
         let fewest = if data.is_inline() { K::HEADER_UNITS + 1 } else { 2 };
         if !(fewest..=FAST_UNITS).contains(&units) || (K::FETCHES && !self.fast_fetches.get()) {
@@ -244,12 +256,12 @@ impl Sender {
         Some(ticket)
     }
 
-    /// The fast path of [`post`](Self::post) alone, which never needs inline data to be in memory.
+    /// The fast path of [`post`](Self::post) alone, for short inline data, which need not be in memory.
     /// `false` means that it does not apply, and that nothing was done or counted.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_post<P: Source + Copy, K: Kind>(&self, work: Work<P, K>) -> bool {
         // SAFETY: a payload that is `Copy` has nothing to forget.
-        if unsafe { self.try_blueflame(&work, work.wants_signal()) }.is_none() {
+        if unsafe { self.try_blueflame(&work, work.wants_signal(), true) }.is_none() {
             unlikely();
             return false;
         }
@@ -265,7 +277,7 @@ impl Sender {
     ) -> Result<Ticket, Rejected<P::Returned>> {
         let signaled = work.wants_signal();
         // SAFETY: the work is forgotten at once.
-        if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled) } {
+        if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled, false) } {
             core::mem::forget(work);
             return Ok(ticket);
         }
@@ -309,7 +321,7 @@ impl Sender {
         let tail = if signaled { end } else { self.in_flight.signaled_until() };
         self.set_gates(start, self.in_flight.unsignaled_after(tail));
         // SAFETY: the work is forgotten at once.
-        if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled) } {
+        if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled, false) } {
             core::mem::forget(work);
             return Ok(ticket);
         }

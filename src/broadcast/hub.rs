@@ -8,10 +8,13 @@ use alloc::vec::Vec;
 use core::cell::RefCell;
 use core::time::Duration;
 
+use zerocopy::{Immutable, IntoBytes};
+
 use super::Slow;
 use super::history::History;
 use super::member::{Member, Published, Turn};
 use super::multicast::{HEARTBEATS, Multicast};
+use super::roster::Roster;
 use super::stats::PublisherCounters;
 use crate::Instant;
 use crate::mailbox::MailboxError;
@@ -91,11 +94,23 @@ enum Standing {
     Leaving,
 }
 
-struct Seat {
+struct Subscription {
     member: Member,
     standing: Standing,
     attendant: Rc<Attendant>,
     id: SubscriberId,
+}
+
+impl Subscription {
+    #[cold]
+    #[inline(never)]
+    fn send_or_fall_behind(&mut self, number: u64, tag: u16, message: &[u8]) -> bool {
+        let is_refused = self.member.send(number, tag, message).is_err();
+        if is_refused {
+            (self.member.cursor, self.standing) = (number, Standing::Behind);
+        }
+        is_refused
+    }
 }
 
 pub(super) struct Hub {
@@ -104,11 +119,9 @@ pub(super) struct Hub {
     /// Publishing this message needs [`make_room`](Self::make_room) first.
     pub attend_at: u64,
     history: History,
-    /// The seats of each of the first two standings.
-    live: Vec<u32>,
+    roster: Roster<Subscription>,
+    /// The indices of those that are behind.
     behind: Vec<u32>,
-    seats: Vec<Option<Box<Seat>>>,
-    vacant: Vec<u32>,
     multicast: Option<Multicast>,
     /// The pause before the next heartbeat, which is zero while messages are being published.
     heartbeat: Duration,
@@ -130,15 +143,13 @@ impl Hub {
         history: History,
         multicast: Option<Multicast>,
     ) -> Rc<RefCell<Self>> {
-        let (live, behind, seats, vacant, counters) = Default::default();
+        let (behind, counters) = Default::default();
         let hub = Rc::new(RefCell::new(Self {
             next: 0,
             attend_at: 0,
             history,
-            live,
+            roster: Roster::new(),
             behind,
-            seats,
-            vacant,
             multicast,
             heartbeat: HEARTBEATS.1,
             heard: 0,
@@ -164,46 +175,42 @@ impl Hub {
 
     pub fn add(this: &Rc<RefCell<Self>>, member: Member) -> SubscriberId {
         let hub = &mut *this.borrow_mut();
-        let index = hub.vacant.pop().unwrap_or(hub.seats.len() as u32);
-        hub.seats.resize_with(hub.seats.len().max(index as usize + 1), || None);
-        // So that nothing allocates when a member changes its standing.
-        for list in [&mut hub.live, &mut hub.behind, &mut hub.vacant] {
-            list.reserve(hub.seats.len() - list.len());
-        }
-        let attendant = Rc::new(Attendant {
-            task: TaskHandle::new(hub.task.worker()),
-            hub: Rc::downgrade(this),
-            index,
+        let serial = hub.counters.added.get() as u32;
+        let index = hub.roster.insert(|index| {
+            let task = TaskHandle::new(hub.task.worker());
+            let attendant = Rc::new(Attendant { task, hub: Rc::downgrade(this), index });
+            attendant.task.bind(&attendant);
+            let readiness = member.channel.link.readiness();
+            readiness.set_token(None);
+            readiness.set_owner(Some(attendant.task.entry()));
+            Subscription {
+                member,
+                standing: Standing::Listening,
+                attendant,
+                id: SubscriberId { index, serial },
+            }
         });
-        attendant.task.bind(&attendant);
-        let readiness = member.channel.link.readiness();
-        readiness.set_token(None);
-        readiness.set_owner(Some(attendant.task.entry()));
-        let id = SubscriberId { index, serial: hub.counters.added.get() as u32 };
+        // So that nothing allocates when a member falls behind.
+        hub.behind.reserve(hub.roster.index_limit() as usize - hub.behind.len());
         hub.counters.added.add(1);
-        hub.seats[index as usize] =
-            Some(Box::new(Seat { member, standing: Standing::Listening, attendant, id }));
         hub.serve(index);
-        id
+        SubscriberId { index, serial }
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn publish(&mut self, tag: u16, message: &[u8]) -> Result<u64, MailboxError> {
-        let number = self.next;
+    pub fn publish<T: IntoBytes + Immutable + ?Sized>(
+        &mut self,
+        tag: u16,
+        value: &T,
+    ) -> Result<u64, MailboxError> {
+        let (number, message) = (self.next, value.as_bytes());
         if let Some(multicast) = &mut self.multicast {
             multicast.send(number, tag, message)?;
             if !self.heartbeat.is_zero() {
                 self.wake_heart();
             }
         }
-        let mut refused = false;
-        for &index in &self.live {
-            if let Some(Some(seat)) = self.seats.get_mut(index as usize)
-                && seat.member.send(number, tag, message).is_err()
-            {
-                (seat.member.cursor, seat.standing, refused) = (number, Standing::Behind, true);
-            }
-        }
+        let refused = fan_out(self.roster.live(), (number, tag), value);
         self.history.put(number, tag, message);
         self.next = number + 1;
         self.counters.published.add(1);
@@ -216,13 +223,13 @@ impl Hub {
     /// Moves those that have just fallen behind to their list. Their turn shows whether they have failed.
     #[cold]
     fn sort_out(&mut self) {
-        let seats = &self.seats;
-        let seat = |index: u32| {
-            seats[index as usize].as_ref().filter(|seat| seat.standing == Standing::Behind)
-        };
-        for index in self.live.extract_if(.., |index| seat(*index).is_some()) {
-            seat(index).inspect(|seat| seat.attendant.task.mark_due());
-            self.behind.push(index);
+        for at in (0..self.roster.live().len()).rev() {
+            let entry = &self.roster.live()[at];
+            if let (Standing::Behind, index) = (entry.standing, entry.id.index) {
+                entry.attendant.task.mark_due();
+                self.roster.set_live(index, false);
+                self.behind.push(index);
+            }
         }
         self.attend_at = 0;
     }
@@ -241,8 +248,8 @@ impl Hub {
         let capacity = self.history.capacity();
         let mut until = if self.behind.is_empty() { u64::MAX } else { self.next + CATCH_UP_STRIDE };
         for at in (0..self.behind.len()).rev() {
-            let Some(seat) = &self.seats[self.behind[at] as usize] else { continue };
-            match (seat.member.slow, seat.member.cursor + capacity) {
+            let Some(entry) = self.roster.get(self.behind[at]) else { continue };
+            match (entry.member.slow, entry.member.cursor + capacity) {
                 (Slow::Gap, _) => {}
                 (Slow::Disconnect, limit) if limit <= self.next => {
                     self.dismiss(self.behind[at], Some(Reason::TooSlow))
@@ -255,19 +262,19 @@ impl Hub {
     }
 
     fn serve(&mut self, index: u32) {
-        let seat = self.seats.get_mut(index as usize).and_then(Option::as_mut);
-        let Some(seat) = seat.filter(|seat| seat.standing != Standing::Leaving) else { return };
-        if seat.standing == Standing::Live {
-            seat.member.cursor = self.next;
+        let entry = self.roster.get_mut(index);
+        let Some(entry) = entry.filter(|entry| entry.standing != Standing::Leaving) else { return };
+        if entry.standing == Standing::Live {
+            entry.member.cursor = self.next;
         }
         let Self { ref history, next, is_closed, ref counters, .. } = *self;
-        let standing = match seat.member.turn(Published { history, next, is_closed, counters }) {
-            Ok(Turn::Served) if seat.member.is_connected() => Standing::Live,
+        let standing = match entry.member.turn(Published { history, next, is_closed, counters }) {
+            Ok(Turn::Served) if entry.member.is_connected() => Standing::Live,
             outcome @ (Ok(_) | Err(MailboxError::Full)) => {
                 if outcome == Ok(Turn::Unfinished) {
-                    seat.attendant.task.mark_due();
+                    entry.attendant.task.mark_due();
                 }
-                if seat.member.is_connected() { Standing::Behind } else { Standing::Listening }
+                if entry.member.is_connected() { Standing::Behind } else { Standing::Listening }
             }
             Err(error) => return self.dismiss(index, Some(Reason::Ended(error))),
         };
@@ -276,18 +283,18 @@ impl Hub {
     }
 
     fn set_standing(&mut self, index: u32, standing: Standing) {
-        let Some(seat) = &mut self.seats[index as usize] else { return };
-        let old = core::mem::replace(&mut seat.standing, standing);
-        for (list, listed) in
-            [(&mut self.live, Standing::Live), (&mut self.behind, Standing::Behind)]
-        {
-            if old != standing && old == listed {
-                list.retain(|&other| other != index);
-            } else if old != standing && standing == listed {
-                list.push(index);
-                self.attend_at = 0;
-            }
+        let Some(entry) = self.roster.get_mut(index) else { return };
+        let old = core::mem::replace(&mut entry.standing, standing);
+        if old == standing {
+            return;
         }
+        self.roster.set_live(index, standing == Standing::Live);
+        if old == Standing::Behind {
+            self.behind.retain(|&other| other != index);
+        } else if standing == Standing::Behind {
+            self.behind.push(index);
+        }
+        self.attend_at = 0;
     }
 
     fn note_progress(&mut self) {
@@ -300,54 +307,68 @@ impl Hub {
     /// Ends a connection without waiting for its peer, which may be frozen.
     pub fn dismiss(&mut self, index: u32, reason: Option<Reason>) {
         self.set_standing(index, Standing::Leaving);
-        let Some(seat) = &self.seats[index as usize] else { return };
-        seat.member.channel.link.say_gone_now();
-        seat.attendant.task.set_timer(Some(self.task.worker().now() + LINGER));
+        let Some(entry) = self.roster.get(index) else { return };
+        entry.member.channel.link.say_gone_now();
+        entry.attendant.task.set_timer(Some(self.task.worker().now() + LINGER));
         self.counters.departed.add(1);
         if let Some(reason) = reason {
             if self.departures.len() == DEPARTURES {
                 self.departures.pop_front();
             }
-            self.departures.push_back(Departure { subscriber: seat.id, reason });
+            self.departures.push_back(Departure { subscriber: entry.id, reason });
             self.readiness.announce();
         }
         self.note_progress();
     }
 
     fn vacate(&mut self, index: u32) {
-        if let Some(seat) = self.seats[index as usize].take() {
-            seat.member.channel.link.discard();
-            self.vacant.push(index);
+        if let Some(entry) = self.roster.remove(index) {
+            entry.member.channel.link.discard();
         }
     }
 
     pub fn close(&mut self) {
         if !core::mem::replace(&mut self.is_closed, true) {
             self.attend_at = 0;
-            (0..self.seats.len() as u32).for_each(|index| self.serve(index));
+            (0..self.roster.index_limit()).for_each(|index| self.serve(index));
         }
     }
 
     pub fn ids(&self) -> impl Iterator<Item = SubscriberId> {
-        self.seats
-            .iter()
-            .flatten()
-            .filter(|seat| seat.standing != Standing::Leaving)
-            .map(|seat| seat.id)
+        (0..self.roster.index_limit())
+            .filter_map(|index| self.roster.get(index))
+            .filter(|entry| entry.standing != Standing::Leaving)
+            .map(|entry| entry.id)
     }
 
     /// With its cursor brought up to date.
     pub fn member(&mut self, id: SubscriberId) -> Option<&mut Member> {
-        let seat = self
-            .seats
-            .get_mut(id.index())?
-            .as_mut()
-            .filter(|seat| seat.id == id && seat.standing != Standing::Leaving)?;
-        if seat.standing == Standing::Live {
-            seat.member.cursor = self.next;
+        let entry = self
+            .roster
+            .get_mut(id.index)
+            .filter(|entry| entry.id == id && entry.standing != Standing::Leaving)?;
+        if entry.standing == Standing::Live {
+            entry.member.cursor = self.next;
         }
-        Some(&mut seat.member)
+        Some(&mut entry.member)
     }
+}
+
+/// Sends a message to each, and says whether any has fallen behind. As a function of its own it knows that no
+/// store changes `value`, which then goes straight into each WQE.
+#[inline(never)]
+fn fan_out<T: IntoBytes + Immutable + ?Sized>(
+    live: &mut [Box<Subscription>],
+    (number, tag): (u64, u16),
+    value: &T,
+) -> bool {
+    let (head, mut refused) = (Member::head(number, tag), false);
+    for entry in live {
+        if !entry.member.channel.send_if_clear(&head, value.as_bytes()) {
+            refused |= entry.send_or_fall_behind(number, tag, value.as_bytes());
+        }
+    }
+    refused
 }
 
 impl Task for RefCell<Hub> {

@@ -71,10 +71,14 @@ impl Member {
         self.until.is_none()
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    /// What goes before a message in its record.
+    #[inline(always)]
+    pub fn head(number: u64, tag: u16) -> [u8; 8] {
+        zerocopy::transmute!(RecordHead { number: number as u32, tag, kind: kind::MESSAGE })
+    }
+
     pub fn send(&mut self, number: u64, tag: u16, message: &[u8]) -> Result<(), MailboxError> {
-        self.channel
-            .send(RecordHead { number: number as u32, tag, kind: kind::MESSAGE }.bytes(), message)
+        self.channel.send(&Self::head(number, tag), message)
     }
 
     fn tell(&mut self, kind: u16, tag: u16, body: &[u8]) -> Result<(), MailboxError> {
@@ -86,7 +90,11 @@ impl Member {
     pub fn turn(&mut self, published: Published<'_>) -> Result<Turn, MailboxError> {
         self.send_start()?;
         if self.is_connected() {
-            self.take_request(published)?;
+            // Most turns are for credit alone.
+            self.channel.take_in_completions();
+            if self.channel.has_input() {
+                self.take_request(published)?;
+            }
         }
         if self.is_connected() {
             // Its ring bounds this.

@@ -37,6 +37,7 @@ mod multicast;
 mod options;
 mod publisher;
 mod reader;
+mod roster;
 mod sequence;
 mod stats;
 mod subscriber;

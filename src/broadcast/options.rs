@@ -6,7 +6,7 @@ use crate::layout::{Description, Message};
 use crate::mailbox::{Arrival, MailboxOptions};
 use crate::ud::DatagramOptions;
 
-const SLOTS: usize = 256;
+const SLOTS: usize = 1024;
 
 /// What becomes of a connected subscriber that falls behind by all of the history.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -64,7 +64,7 @@ impl PublisherOptions {
         Self { history, ..self }
     }
 
-    /// How many messages each subscriber's ring holds, from 4 to 4,096; 256 by default. The smaller of this
+    /// How many messages each subscriber's ring holds, from 4 to 4,096; 1,024 by default. The smaller of this
     /// and the subscriber's choice holds.
     pub fn slots(self, slots: usize) -> Self {
         Self { slots, ..self }

@@ -10,6 +10,8 @@ use core::{fmt, mem, slice};
 
 use bluebell_layouts::__private::Writer;
 
+use zerocopy::{Immutable, IntoBytes};
+
 use super::feed::Source;
 use super::history::History;
 use super::hub::Hub;
@@ -77,7 +79,7 @@ impl<'m, M> Writer<'m> for &mut Publisher<'_, M> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn write<T: Layout>(self, _: usize, tag: u16, value: &'m T) -> Self::Output {
-        self.publish_bytes(tag, value.bytes())
+        self.publish_bytes(tag, value)
     }
 }
 
@@ -124,7 +126,11 @@ impl<'w, M> Publisher<'w, M> {
     /// `message` is of the size that the kind with this `tag` has.
     #[doc(hidden)]
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn publish_bytes(&mut self, tag: u16, message: &[u8]) -> Result<u64, MailboxError> {
+    pub fn publish_bytes<T: IntoBytes + Immutable + ?Sized>(
+        &mut self,
+        tag: u16,
+        message: &T,
+    ) -> Result<u64, MailboxError> {
         let needs_room = Some(self.hub.borrow()).is_some_and(|hub| hub.next >= hub.attend_at);
         if needs_room || self.worker.state().is_due() {
             self.attend()?;

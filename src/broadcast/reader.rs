@@ -206,6 +206,7 @@ impl Reader<'_> {
     fn next_without_record(&mut self) -> Result<Option<Delivery<Place>>, MailboxError> {
         let Some(next) = self.next_number() else { return Ok(None) };
         if self.end.is_some_and(|end| next >= end) {
+            self.channel.link.finish();
             self.has_said_done = self.has_said_done || ask(&mut self.channel, request::DONE, 0, 0);
             return Err(Disconnected::Closed.into());
         }

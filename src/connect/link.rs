@@ -235,6 +235,11 @@ impl Link {
         self.watch.stop(Disconnected::Aborted);
     }
 
+    /// Notes that nothing is left to exchange. However the peer leaves from now on, that is a close.
+    pub fn finish(&self) {
+        self.watch.is_finished.set(true);
+    }
+
     /// Posts its farewell, which arrives only if the connection is kept for a round trip.
     pub fn say_gone_now(&self) -> Option<Ticket> {
         if self.worker().device().is_inherited() || self.watch.end().is_some() {

@@ -44,6 +44,8 @@ pub(super) struct Watch {
     handshake: Cell<Option<Handshake>>,
     /// How many messages the peer sent before it closed.
     peer_sent: Cell<Option<u64>>,
+    /// Whether its protocol has all that it needs from the peer, and owes it nothing.
+    pub is_finished: Cell<bool>,
     end: Cell<Option<Disconnected>>,
     close: Cell<Close>,
     pub has_news_of_close: Cell<bool>,
@@ -70,6 +72,7 @@ impl Watch {
             peer_sent,
             end,
             close,
+            is_finished: Cell::new(false),
             has_news_of_close: Cell::new(false),
             deferred,
         });
@@ -159,6 +162,8 @@ impl Watch {
     /// Ends the connection, which flushes its work.
     pub fn stop(&self, reason: Disconnected) {
         if self.end.get().is_none() {
+            let is_free_to_leave = self.is_finished.get() && reason != Disconnected::Aborted;
+            let reason = if is_free_to_leave { Disconnected::Closed } else { reason };
             self.end.set(Some(reason));
             trace!(info, queue_pair = self.queues.number(), epoch = self.epoch.get(), %reason, "disconnected");
             self.task.worker().stop_pulse(self.keepalive.mutual_period(), self.task.key());

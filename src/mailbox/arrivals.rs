@@ -31,10 +31,10 @@ impl Ends {
 }
 
 impl Channel {
-    /// Notes that the newest work carries the last `count` messages.
+    /// Notes that the newest work carries the last `count` of the `sent` messages.
     #[inline(always)]
-    pub(super) fn note_posted(&mut self, count: u64) {
-        let (sent, end) = (self.counters.sent.get(), self.qp.send.posted_until() as u16);
+    pub(super) fn note_posted(&mut self, count: u64, sent: u64) {
+        let end = self.qp.send.posted_until() as u16;
         for back in 0..count {
             self.ends.0[sent.wrapping_sub(back) as usize % KEPT] = end;
         }

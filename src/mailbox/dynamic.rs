@@ -5,7 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::fmt;
 
-use bluebell_layouts::mailbox::{Header, MailboxKeys, MailboxTerms};
+use bluebell_layouts::mailbox::{Framing, Header, MailboxKeys, MailboxTerms};
 
 use super::channel::Channel;
 use super::ring::{Contents, SHORT};
@@ -24,8 +24,7 @@ type Layouts = Option<[Description; 2]>;
 /// A [`Messages`](super::Messages) or a [`Records`], on the wire.
 pub struct DynamicMailbox<'w> {
     pub(super) channel: Channel,
-    /// The size of each direction's messages, if they are one short layout that travels as it is declared.
-    short: [usize; 2],
+    short: [Option<usize>; 2],
     typed: Option<Box<Typed>>,
     queue: QueuePair<'w>,
 }
@@ -37,54 +36,32 @@ struct Typed {
     scratch: Box<[u8]>,
 }
 
-/// No message has this size.
-const NOT_SHORT: usize = usize::MAX;
-
-/// Runs `$body` with `$size` as the constant `N` if that is whole words, whose copies are then a few moves.
-macro_rules! with_constant {
-    ($size:expr, $body:expr, $otherwise:expr) => {
-        with_constant!(@ $size, $body, $otherwise, 8 16 24 32 40 48 56)
-    };
-    (@ $size:expr, $body:expr, $otherwise:expr, $($constant:literal)*) => {
-        match $size {
-            $($constant => {
-                const N: usize = $constant;
-                $body
-            })*
-            _ => $otherwise,
-        }
-    };
-}
-
 impl<'w> DynamicMailbox<'w> {
-    /// Sends a message whose kind is `tag`, which is 0 but in a set.
-    ///
-    /// A size that is not its layout's is `TooLong`, and a kind that this end lacks `UnknownKind`.
+    /// The size of each direction's messages, if they are one short layout that travels as it is declared.
+    pub fn short_sizes(&self) -> [Option<usize>; 2] {
+        self.short
+    }
+
+    /// As [`try_send`](Self::try_send), where `N` is the first of the [short sizes](Self::short_sizes).
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn try_send(&mut self, tag: u16, message: &[u8]) -> Result<(), MailboxError> {
-        let sent = if message.len() == self.short[0] && tag == 0 {
-            with_constant!(
-                message.len(),
-                self.send_short::<N>(message),
-                self.send_any(tag, message)
-            )
-        } else {
-            self.send_any(tag, message)
-        };
+    pub fn try_send_short<const N: usize>(
+        &mut self,
+        message: &[u8; N],
+    ) -> Result<(), MailboxError> {
+        debug_assert_eq!(self.short[0], Some(N));
+        let sent =
+            self.channel.send_tagged(0, message, &[]).map(|sent| self.channel.note_posted(1, sent));
         self.channel.after_send(sent.is_ok());
         sent
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn send_short<const N: usize>(&mut self, message: &[u8]) -> Result<(), MailboxError> {
-        self.channel.send(&message[..N], &[])?;
-        self.channel.note_posted(1);
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn send_any(&mut self, tag: u16, message: &[u8]) -> Result<(), MailboxError> {
-        Self::send_on(&mut self.channel, self.typed.as_deref_mut(), tag, message)
+    /// Sends a message whose kind is `tag`, which is 0 but in a set.
+    ///
+    /// A size that is not its layout's is `TooLong`, and a kind that this end lacks `UnknownKind`.
+    pub fn try_send(&mut self, tag: u16, message: &[u8]) -> Result<(), MailboxError> {
+        let sent = Self::send_on(&mut self.channel, self.typed.as_deref_mut(), tag, message);
+        self.channel.after_send(sent.is_ok());
+        sent
     }
 
     fn send_on<'a>(
@@ -113,8 +90,8 @@ impl<'w> DynamicMailbox<'w> {
         } else if len > channel.max_record() {
             return Err(MailboxError::TooLong { len, max: channel.max_record() });
         }
-        channel.send_tagged(tag, message, &[])?;
-        channel.note_posted(1);
+        let sent = channel.send_tagged(tag, message, &[])?;
+        channel.note_posted(1, sent);
         channel.counters.sent_bytes.add(if is_counted { message.len() as u64 } else { 0 });
         Ok(())
     }
@@ -131,39 +108,30 @@ impl<'w> DynamicMailbox<'w> {
         })
     }
 
-    /// Takes the next message into `buffer`, and gives its tag and its size.
+    /// Fast path, where `N` is the second of the [short sizes](Self::short_sizes). False means that it does not
+    /// apply, and that [`try_recv`](Self::try_recv) has to be asked.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn try_recv(&mut self, buffer: &mut [u8]) -> Result<Option<(u16, usize)>, MailboxError> {
+    pub fn try_recv_short<const N: usize>(&mut self, message: &mut [u8; N]) -> bool {
+        debug_assert_eq!(self.short[1], Some(N));
         self.channel.link.tick();
-        let size = self.short[1];
-        if size <= buffer.len() && with_constant!(size, self.take_short::<N>(buffer), false) {
-            return Ok(Some((0, size)));
-        }
-        self.recv_any(buffer)
-    }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn take_short<const N: usize>(&mut self, buffer: &mut [u8]) -> bool {
         let taken = self.channel.take_short(
             #[inline(always)]
+            // A checksummed record's header has to be cleared, which only the general path does.
             |inbox, framing| {
-                let mut message = [0; N];
-                // A checksummed record's header has to be cleared, which only the general path does.
-                let header = (framing != bluebell_layouts::mailbox::Framing::Checksummed)
-                    .then(|| inbox.copy_exact(framing, &mut message))??;
-                Some((header, message))
+                Some((
+                    (framing != Framing::Checksummed)
+                        .then(|| inbox.copy_exact(framing, message))??,
+                    (),
+                ))
             },
         );
-        taken.map(|message| buffer[..N].copy_from_slice(&message)).is_some()
+        taken.is_some()
     }
 
-    #[inline(never)]
-    fn recv_any(&mut self, buffer: &mut [u8]) -> Result<Option<(u16, usize)>, MailboxError> {
-        let received = self.take(buffer);
-        if !matches!(received, Ok(Some(_))) {
-            self.channel.link.progress();
-        }
-        received
+    /// Takes the next message into `buffer`, and gives its tag and its size.
+    pub fn try_recv(&mut self, buffer: &mut [u8]) -> Result<Option<(u16, usize)>, MailboxError> {
+        let typed = self.typed.as_deref();
+        self.channel.poll(|channel| Self::take_from(channel, typed, buffer))
     }
 
     /// As [`try_recv`](Self::try_recv), but waits for one.
@@ -284,13 +252,13 @@ impl<'w> Protocol<'w> for DynamicMailbox<'w> {
     ) -> Result<Self, ConnectError> {
         let Some(layouts) = layouts else {
             let (channel, queue) = endpoint::establish(linked, prepared.0, theirs)?;
-            return Ok(Self { channel, short: [NOT_SHORT; 2], typed: None, queue });
+            return Ok(Self { channel, short: [None; 2], typed: None, queue });
         };
         let (channel, queue, agreed) = typed::establish(layouts, linked, prepared, theirs)?;
         let short = |layout: Description, dialect: &Dialect| {
             let is_plain =
                 layout.kinds().is_none() && dialect.is_complete() && layout.size() <= SHORT;
-            if is_plain { layout.size() } else { NOT_SHORT }
+            is_plain.then(|| layout.size())
         };
         let short = [short(layouts[0], &agreed.outbound), short(layouts[1], &agreed.inbound)];
         let scratch =

@@ -25,7 +25,28 @@ impl Channel {
         dialect: &Dialect,
         message: &M,
     ) -> Result<(), MailboxError> {
-        message.write_with(Sender { channel: self, dialect, is_set: const { is_set::<M>() } })
+        message.write_with(Sender {
+            channel: self,
+            dialect,
+            is_set: const { is_set::<M>() },
+            is_noted: true,
+        })
+    }
+
+    /// The same for an owner that goes by credit, and never asks what has [arrived](Self::arrived).
+    #[cfg(feature = "std")]
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn send_unnoted<M: Message>(
+        &mut self,
+        dialect: &Dialect,
+        message: &M,
+    ) -> Result<(), MailboxError> {
+        message.write_with(Sender {
+            channel: self,
+            dialect,
+            is_set: const { is_set::<M>() },
+            is_noted: false,
+        })
     }
 
     /// Sends as many as there is room for, and says how many. It stops before one that the peer cannot
@@ -60,8 +81,8 @@ impl Channel {
     ) -> Result<(), MailboxError> {
         let (version, len) = dialect.form(index).ok_or(MailboxError::PeerLacksKind { tag })?;
         T::DESCRIPTION.downgrade(value.bytes_mut(), version);
-        self.send_tagged(tag, value.bytes().get(..len).unwrap_or_default(), &[])?;
-        self.note_posted(1);
+        let sent = self.send_tagged(tag, value.bytes().get(..len).unwrap_or_default(), &[])?;
+        self.note_posted(1, sent);
         self.counters.sent_bytes.add(if is_set { len as u64 } else { 0 });
         Ok(())
     }
@@ -139,6 +160,8 @@ struct Sender<'a> {
     channel: &'a mut Channel,
     dialect: &'a Dialect,
     is_set: bool,
+    /// Whether anyone may ask if it has arrived.
+    is_noted: bool,
 }
 
 impl<'m> Writer<'m> for Sender<'_> {
@@ -146,12 +169,14 @@ impl<'m> Writer<'m> for Sender<'_> {
 
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn write<T: Layout>(self, index: usize, tag: u16, value: &'m T) -> Self::Output {
-        let Self { channel, dialect, is_set } = self;
+        let Self { channel, dialect, is_set, is_noted } = self;
         if (is_set || const { has_versions::<T>() }) && !dialect.is_current(index) {
             return channel.send_older((index, tag), dialect, is_set, *value);
         }
-        channel.send_tagged(tag, value.bytes(), &[])?;
-        channel.note_posted(1);
+        let sent = channel.send_tagged(tag, value.bytes(), &[])?;
+        if is_noted {
+            channel.note_posted(1, sent);
+        }
         if is_set {
             channel.counters.sent_bytes.add(size_of::<T>() as u64);
         }

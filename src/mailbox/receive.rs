@@ -136,7 +136,6 @@ impl Channel {
     }
 
     /// A violation is kept, and has ended the connection.
-    #[cfg(feature = "std")]
     pub(crate) fn take_in_completions(&mut self) {
         if !self.is_polled() {
             let _ = self.drain_completions();
@@ -161,14 +160,7 @@ impl Channel {
     /// Takes one completion, if there is one, and replaces the receive that it used.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn poll_completion(&mut self) -> Result<bool, MailboxError> {
-        let Some(completion) = self.qp.poll_recv() else { return Ok(false) };
-        if completion.result().is_err() {
-            return Ok(true);
-        }
-        let immediate = completion.immediate().unwrap_or(0);
-        drop(completion);
-        // This fails only on a failed queue pair, which the link reports.
-        let _ = self.qp.receive.post((), 0);
+        let Some(immediate) = self.qp.poll_immediate() else { return Ok(false) };
         if immediate == 1 && self.inbox.announced < self.inbox.only_counted {
             self.inbox.announced += 1;
         } else {

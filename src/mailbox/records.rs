@@ -158,7 +158,7 @@ impl Channel {
     #[inline(always)]
     fn send_counted(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
         self.send(head, body)?;
-        self.note_posted(1);
+        self.note_posted(1, self.sent());
         self.counters.sent_bytes.add((head.len() + body.len()) as u64);
         Ok(())
     }

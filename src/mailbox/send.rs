@@ -41,30 +41,51 @@ impl Channel {
     /// Sends `head` and `body` as one record, whose length the caller has checked.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn send(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
-        self.send_tagged(0, head, body)
+        self.send_tagged(0, head, body).map(drop)
     }
 
+    /// Also gives how many records have been sent, with this one.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn send_tagged(
         &mut self,
         tag: u16,
         head: &[u8],
         body: &[u8],
-    ) -> Result<(), MailboxError> {
-        let len = head.len() + body.len();
-        if len > SHORT {
+    ) -> Result<u64, MailboxError> {
+        if head.len() + body.len() > SHORT {
             return self.send_long(tag, [head, body]);
         }
+        self.send_short::<false>(tag, head, body)
+    }
+
+    /// The fast path of [`send`](Self::send) alone, which calls nothing and so suits a tight loop. False means that
+    /// it does not apply, and that nothing was done.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(crate) fn send_if_clear(&mut self, head: &[u8], body: &[u8]) -> bool {
+        head.len() + body.len() <= SHORT && self.send_short::<true>(0, head, body).is_ok()
+    }
+
+    /// With `FAST_ONLY` it gives `Full` in place of leaving the fast path.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn send_short<const FAST_ONLY: bool>(
+        &mut self,
+        tag: u16,
+        head: &[u8],
+        body: &[u8],
+    ) -> Result<u64, MailboxError> {
+        let len = head.len() + body.len();
         loop {
             let outbox = &self.outbox;
             let (position, credit) = (outbox.position, self.inbox.position);
             let header = outbox.short_header(len, tag, credit);
             if position < outbox.inline_limits.stamped {
                 let to = outbox.short_target(SHORT - len, len + 8);
-                self.post_short([head, body, &header], to, false)?;
+                self.post_short::<FAST_ONLY>([head, body, &header], to, false)?;
             } else if position < outbox.inline_limits.immediate {
                 let to = outbox.short_target(0, len + 8);
-                self.post_short([&header, head, body], to, true)?;
+                self.post_short::<FAST_ONLY>([&header, head, body], to, true)?;
+            } else if FAST_ONLY {
+                return Err(MailboxError::Full);
             } else if position < outbox.inline_limits.checksummed {
                 if len > SHORT - 8 {
                     break;
@@ -73,15 +94,19 @@ impl Channel {
                 let payload = join(&mut frame, [head, body, &[]]);
                 let checksum = checksum(outbox.epoch, position, word, payload);
                 let to = outbox.short_target(0, len + 16);
-                self.post_short([&header, &checksum.to_le_bytes(), payload], to, false)?;
+                self.post_short::<FAST_ONLY>(
+                    [&header, &checksum.to_le_bytes(), payload],
+                    to,
+                    false,
+                )?;
             } else if self.raise_inline_limits()? {
                 continue;
             } else {
                 break;
             }
-            self.outbox.position = position + 1;
-            self.count_sent(1, credit);
-            return Ok(());
+            // Both are read afresh, which is cheaper than keeping them while the WQE is built.
+            self.outbox.position += 1;
+            return Ok(self.count_sent(1));
         }
         // A copy, so that the parts need not be in memory on the paths above.
         self.send_long(tag, [join(&mut [0; 64], [head, body, &[]]), &[]])
@@ -97,7 +122,7 @@ impl Channel {
 
     /// WRITEs `parts` inline. End to end they fill `to`, which is at most 64 bytes.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn post_short(
+    fn post_short<const FAST_ONLY: bool>(
         &mut self,
         parts: [&[u8]; 3],
         to: RemoteSpan,
@@ -107,6 +132,8 @@ impl Channel {
         let work = op::write(Inline(join(&mut frame, parts)), to);
         if if announce { queue.try_post(work.immediate(1)) } else { queue.try_post(work) } {
             return Ok(());
+        } else if FAST_ONLY {
+            return Err(MailboxError::Full);
         }
         // A second frame, so that the first is never lent to code that is out of line.
         let mut frame = [0; 64];
@@ -119,12 +146,12 @@ impl Channel {
     }
 
     #[inline(never)]
-    fn send_long(&mut self, tag: u16, parts: [&[u8]; 2]) -> Result<(), MailboxError> {
+    fn send_long(&mut self, tag: u16, parts: [&[u8]; 2]) -> Result<u64, MailboxError> {
         let record = Record { tag, parts };
         self.reserve(self.outbox.geometry.slots_for(record.len()))?;
         let start = self.outbox.next();
         let run = self.stage(start, &mut [record].into_iter().peekable());
-        self.post(&run)
+        self.post(&run).map(|()| self.sent())
     }
 
     /// Sends as many of `records` as there is room for, with one doorbell, and says how many. The
@@ -154,7 +181,7 @@ impl Channel {
             _ => self.post_together([first, second])?,
         }
         let sent = self.counters.sent.get() - before;
-        self.note_posted(sent);
+        self.note_posted(sent, before + sent);
         self.counters.batches.add(1);
         self.counters.batched_messages.add(sent);
         Ok(sent as usize)
@@ -231,13 +258,13 @@ impl Channel {
 
     fn commit(&mut self, run: &RecordRun) {
         self.outbox.position = run.next.position;
-        self.count_sent(run.records.into(), self.inbox.position);
+        self.count_sent(run.records.into());
     }
 
     #[inline(always)]
-    fn count_sent(&mut self, records: u64, credit: u64) {
-        self.credit_window.reported = credit;
-        self.counters.sent.add(records);
+    fn count_sent(&mut self, records: u64) -> u64 {
+        self.credit_window.reported = self.inbox.position;
+        self.counters.sent.add_and_get(records)
     }
 }
 

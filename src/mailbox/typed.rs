@@ -250,7 +250,7 @@ impl<S, R> Messages<'_, S, R> {
     where
         S: Message,
     {
-        self.channel.send_message(&self.agreed.outbound, message)
+        self.channel.send_unnoted(&self.agreed.outbound, message)
     }
 
     pub(crate) fn port(&self) -> u8 {

@@ -3,7 +3,7 @@
 use super::Reservation;
 use crate::backend::{CqRing, Cqe, Details, Receiver};
 use crate::work::Counters;
-use crate::{Received, Rejected, Target};
+use crate::{Rejected, Target};
 use alloc::rc::Rc;
 use alloc::sync::Arc;
 use bluebell_mlx5::prefetch;
@@ -18,6 +18,11 @@ impl ReceiveQueue {
     #[inline(always)]
     pub fn post<P: Target>(&self, target: P, id: u64) -> Result<(), Rejected<P::Returned>> {
         self.receiver.post(target, id)
+    }
+
+    /// For an owner that will take only immediates, and has posted nothing yet.
+    pub fn make_bare(&self) {
+        self.receiver.make_bare();
     }
 
     /// For an owner that will never have more than `receives` outstanding.
@@ -64,10 +69,10 @@ impl ReceiveQueue {
     }
 
     #[inline(always)]
-    pub(super) fn count(&self, received: &Received) {
+    pub(super) fn count(&self, len: usize) {
         let counters = &*self.counters;
         counters.received.add(1);
-        counters.received_bytes.add(received.len() as u64);
+        counters.received_bytes.add(len as u64);
     }
 
     /// Starts to load what this queue's own fields point to.

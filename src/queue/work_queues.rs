@@ -136,7 +136,7 @@ impl WorkQueues {
     pub fn poll_recv(&self) -> Option<Received> {
         match self.receive.receiver.poll() {
             Poll::Done(received) => {
-                self.receive.count(&received);
+                self.receive.count(received.len());
                 return Some(received);
             }
             Poll::Empty => return None,
@@ -158,9 +158,37 @@ impl WorkQueues {
         }
         let received = receive.receiver.next_taken_in()?;
         if received.result().is_ok() {
-            receive.count(&received);
+            receive.count(received.len());
         }
         Some(received)
+    }
+
+    /// For an owner whose receives have no memory: takes the next one that has ended, and replaces it.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn poll_immediate(&self) -> Option<u32> {
+        match self.receive.receiver.poll_immediate() {
+            Poll::Done((immediate, len)) => {
+                self.receive.count(len as usize);
+                Some(immediate)
+            }
+            Poll::Empty => None,
+            Poll::Other(_) => self.poll_immediate_general(),
+        }
+    }
+
+    /// It passes over receives that have failed, since the queue pair's failure tells of them.
+    #[inline(never)]
+    fn poll_immediate_general(&self) -> Option<u32> {
+        let receive = &self.receive;
+        if let Some((immediate, len)) = receive.receiver.next_immediate_taken_in() {
+            receive.count(len as usize);
+            return Some(immediate);
+        }
+        let mut ended = core::iter::from_fn(|| self.poll_recv());
+        let immediate = ended.find(|received| received.result().is_ok())?.immediate();
+        // This fails only on a failed queue pair.
+        let _ = self.receive.post((), 0);
+        Some(immediate.unwrap_or(0))
     }
 
     /// Hands over a CQE that a fast path took and had no use for.

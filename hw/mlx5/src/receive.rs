@@ -103,7 +103,31 @@ impl ReceiveRing {
         unsafe {
             core::hint::assert_unchecked(self.segments > 0);
             write_list(self.wqe(position), self.segments, segments);
+            self.post_again(position);
         }
+    }
+
+    /// Makes every WQE a receive with no memory, and posts none.
+    ///
+    /// # Safety
+    ///
+    /// No receive is outstanding.
+    #[doc(hidden)]
+    pub unsafe fn clear(&self) {
+        for position in 0..=self.index_mask {
+            // SAFETY: the WQE is inside the ring, and the caller vouches that it is free.
+            unsafe { write_list(self.wqe(position), self.segments, core::iter::empty()) };
+        }
+    }
+
+    /// Posts whatever the WQE at `position` holds.
+    ///
+    /// # Safety
+    ///
+    /// As for [`post`](Self::post), of the segments that were last written there.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn post_again(&self, position: u32) {
         barrier::before_device_reads();
         self.record.store(Be32::new(position.wrapping_add(1) & 0xffff));
     }

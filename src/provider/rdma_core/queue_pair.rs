@@ -71,6 +71,14 @@ fn create_plain(
     domain: *mut sys::ibv_pd,
     attr: &mut sys::ibv_qp_init_attr,
 ) -> Result<NonNull<sys::ibv_qp>, Error> {
+    if let Some(mlx5) = &provider.vendor {
+        let mut extended = extend(attr, domain);
+        let made = pinned("ibv_create_qp", ring_bytes(request), || {
+            create_unscattered(provider, mlx5, &mut extended)
+        });
+        attr.cap = extended.cap;
+        return made;
+    }
     // SAFETY: the domain and the queues in `attr` are live.
     let create = || unsafe { (provider.verbs.ibv_create_qp)(domain, attr) };
     pinned("ibv_create_qp", ring_bytes(request), create)
@@ -104,27 +112,11 @@ fn create_for_adoption(
 ) -> Result<NonNull<sys::ibv_qp>, Error> {
     environment::refuse_signatures()?;
     in_parent_domain(provider, request, |parent| {
-        let mut attr = sys::ibv_qp_init_attr_ex {
-            qp_context: parent.cast(),
-            send_cq: basics.send_cq,
-            recv_cq: basics.recv_cq,
-            srq: basics.srq,
-            cap: basics.cap,
-            qp_type: basics.qp_type,
-            comp_mask: sys::IBV_QP_INIT_ATTR_PD | sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-            pd: parent,
-            send_ops_flags: operations(request, provider.description.info.atomics),
-            ..Default::default()
-        };
-        // By default a small payload lands in the CQE, and not in its buffer.
-        let mut mlx5_attr = sys::mlx5dv_qp_init_attr {
-            comp_mask: sys::MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
-            create_flags: sys::MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,
-            ..Default::default()
-        };
-        let context = provider.context.as_ptr();
-        // SAFETY: the context is open, and everything that `attr` names is live.
-        let create = || unsafe { (mlx5.mlx5dv_create_qp)(context, &mut attr, &mut mlx5_attr) };
+        let mut attr = extend(basics, parent);
+        attr.qp_context = parent.cast();
+        attr.comp_mask |= sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+        attr.send_ops_flags = operations(request, provider.description.info.atomics);
+        let create = || create_unscattered(provider, mlx5, &mut attr);
         match request.thread_domain.or(provider.common_thread_domain) {
             Some(_) => pinned("mlx5dv_create_qp", ring_bytes(request), create),
             None => created(
@@ -133,6 +125,36 @@ fn create_for_adoption(
             ),
         }
     })
+}
+
+fn extend(basics: &sys::ibv_qp_init_attr, domain: *mut sys::ibv_pd) -> sys::ibv_qp_init_attr_ex {
+    sys::ibv_qp_init_attr_ex {
+        qp_context: basics.qp_context,
+        send_cq: basics.send_cq,
+        recv_cq: basics.recv_cq,
+        srq: basics.srq,
+        cap: basics.cap,
+        qp_type: basics.qp_type,
+        comp_mask: sys::IBV_QP_INIT_ATTR_PD,
+        pd: domain,
+        ..Default::default()
+    }
+}
+
+/// By default a small payload lands in the CQE, and libmlx5 copies it to its buffer with the CPU (`cq.c`,
+/// `handle_responder`). The direct path does not, and device memory has no address to copy to.
+fn create_unscattered(
+    provider: &RdmaCore,
+    mlx5: &sys::Mlx5,
+    attr: &mut sys::ibv_qp_init_attr_ex,
+) -> *mut sys::ibv_qp {
+    let mut mlx5_attr = sys::mlx5dv_qp_init_attr {
+        comp_mask: sys::MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
+        create_flags: sys::MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE,
+        ..Default::default()
+    };
+    // SAFETY: the context is open and an mlx5's, and everything that `attr` names is live.
+    unsafe { (mlx5.mlx5dv_create_qp)(provider.context.as_ptr(), attr, &mut mlx5_attr) }
 }
 
 /// Naming the operations spares each WQE the 192 bytes that libmlx5 would budget for binding a

@@ -132,6 +132,9 @@ impl Transfer {
         if let Some(failure) = queue.failure().filter(|_| !self.is_complete()) {
             return Err(failure.into());
         }
+        if self.in_flight == self.depth || self.posted == self.local.len() {
+            return Ok(());
+        }
         let piece_len = self.piece_len.min(queue.limits().max_message.max(1));
         let posted = queue.batch(|batch| {
             while self.in_flight < self.depth && self.posted < self.local.len() {

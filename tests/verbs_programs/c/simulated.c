@@ -208,7 +208,6 @@ static void unmodelled(void) {
       .comp_mask = IBV_XRCD_INIT_ATTR_FD | IBV_XRCD_INIT_ATTR_OFLAGS, .fd = -1, .oflags = O_CREAT};
   UNSUPPORTED(ibv_open_xrcd(end.context, &xrc));
   UNSUPPORTED(ibv_reg_mr(end.pd, end.memory, 8, IBV_ACCESS_ON_DEMAND));
-  UNSUPPORTED(ibv_reg_dmabuf_mr(end.pd, 0, 8, 0, 0, 0));
   UNSUPPORTED(mlx5dv_devx_umem_reg(end.context, end.memory, 4096, 0));
   UNSUPPORTED(mlx5dv_devx_create_event_channel(end.context, 0));
   struct ibv_qp_init_attr raw = qp_request(&end);

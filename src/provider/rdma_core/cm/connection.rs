@@ -149,7 +149,8 @@ impl Id {
     pub(super) fn resolved(&self, path: Path) -> Resolved {
         let (device, pkey) =
             (self.port().unwrap_or_default().0, self.fields().route.addr.addr.pkey);
-        Resolved { device, path, pkey: u16::from_be(pkey) }
+        // On Ethernet the kernel gives none, and RoCE has only the default partition.
+        Resolved { device, path, pkey: if pkey == 0 { u16::MAX } else { u16::from_be(pkey) } }
     }
 
     /// Moves an unconnected queue pair of the same device to its own port.

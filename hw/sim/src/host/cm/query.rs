@@ -39,9 +39,11 @@ impl Id {
     /// Its two addresses, or the GIDs that they stand for.
     pub(super) fn addresses(&self, as_gids: bool) -> AddressResponse {
         let mut response = AddressResponse { device_index: NO_DEVICE_INDEX, ..Default::default() };
-        if let Some(Place { guid, port, pkey, .. }) = self.local {
+        if let Some(Place { guid, port, pkey, gid, .. }) = self.local {
             (response.node_guid, response.port_num) = (guid.to_be_bytes(), port);
-            response.pkey = pkey.to_be_bytes();
+            // Linux takes it from the interface's broadcast address (`ib_addr_get_pkey`), so Ethernet has none.
+            response.pkey =
+                if gid.kind == crate::GidKind::InfiniBand { pkey } else { 0 }.to_be_bytes();
         }
         let show = |address: Option<Address>, place: &Option<Place>| {
             let gid = place.as_ref().map_or([0; 16], |place| place.gid.address);
@@ -99,7 +101,8 @@ impl Id {
 
     /// The older command's answer, which has the addresses and the path together.
     pub(super) fn route(&self, network: &Network) -> RouteResponse {
-        let AddressResponse { node_guid, port_num, pkey, device_index, .. } = self.addresses(false);
+        let AddressResponse { node_guid, port_num, device_index, .. } = self.addresses(false);
+        let pkey = self.local.as_ref().map_or(0, |place| place.pkey).to_be_bytes();
         let mut response =
             RouteResponse { node_guid, port_num, device_index, ..Default::default() };
         put(&mut response.source, &self.encode(self.source));

@@ -57,6 +57,19 @@ impl Paths {
     }
 }
 
+/// Keeps a test apart from the next. Joined, they take more instructions.
+#[inline(always)]
+fn is_expected(holds: bool) -> bool {
+    #[cold]
+    #[inline(always)]
+    fn unlikely() {}
+
+    if !holds {
+        unlikely();
+    }
+    holds
+}
+
 /// `None` on the wrong thread.
 ///
 /// # Safety
@@ -79,7 +92,8 @@ unsafe extern "C" fn send<const N: usize>(
     size: usize,
     timeout_ns: u64,
 ) -> bluebell_status {
-    if (size ^ N) | usize::from(tag) == 0
+    if is_expected(size == N)
+        && is_expected(tag == 0)
         // SAFETY: `Paths::of` chose this function.
         && let Some(mailbox) = unsafe { mailbox_of(endpoint) }
         // SAFETY: the caller vouches for `size` bytes, which is `N`.

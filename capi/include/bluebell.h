@@ -216,7 +216,7 @@ typedef struct bluebell_publisher_options {
   const char *group;
   // How many messages it keeps; 4,096 by default.
   size_t history;
-  // How many each subscriber's ring holds; 256 by default.
+  // How many each subscriber's ring holds; 1,024 by default.
   uint32_t slots;
   // One of `BLUEBELL_SLOW_*`.
   uint32_t slow;
@@ -232,7 +232,7 @@ typedef struct bluebell_subscriber_options {
   uint64_t next;
   // One of `BLUEBELL_ARRIVAL_*`.
   uint32_t arrival;
-  // How many messages its ring holds; 256 by default.
+  // How many messages its ring holds; 1,024 by default.
   uint32_t slots;
 } bluebell_subscriber_options;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_char;
 use std::sync::{Mutex, PoisonError};
 
-use bluebell::layout::{Description, Layout, Schema};
+use bluebell::layout::{Description, Layout, Schema, SchemaError};
 
 use crate::arguments::{need, text};
 use crate::status::{Outcome, invalid};
@@ -23,8 +23,23 @@ pub struct bluebell_layout {
     pub size: usize,
 }
 
-/// Descriptions last for ever, so each text is read once.
-static KNOWN: Mutex<BTreeMap<(String, String), Description>> = Mutex::new(BTreeMap::new());
+/// What a schema reads is never freed, so each text is read once, whether or not it is sound.
+static KNOWN: Mutex<BTreeMap<String, Declarations>> = Mutex::new(BTreeMap::new());
+
+struct Declarations {
+    schema: Result<Schema, SchemaError>,
+    types: BTreeMap<String, Result<Description, SchemaError>>,
+}
+
+fn find(text: &str, name: &str) -> Result<Description, SchemaError> {
+    let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    let Declarations { schema, types } = known.entry(text.into()).or_insert_with(|| Declarations {
+        schema: if text.is_empty() { Ok(Schema::default()) } else { text.parse() },
+        types: BTreeMap::new(),
+    });
+    let schema = schema.as_ref().map_err(Clone::clone)?;
+    types.entry(name.into()).or_insert_with(|| schema.find(name)).clone()
+}
 
 /// # Safety
 ///
@@ -34,19 +49,8 @@ pub(crate) unsafe fn describe(layout: Option<&bluebell_layout>) -> Outcome<Optio
     // SAFETY: the caller vouches for both.
     let (declarations, name) =
         unsafe { (text(layout.declarations)?.unwrap_or_default(), need(text(layout.name)?)?) };
-    let (mut known, key) =
-        (KNOWN.lock().unwrap_or_else(PoisonError::into_inner), (declarations.into(), name.into()));
-    let found = match known.get(&key) {
-        Some(&found) => found,
-        None => {
-            let schema =
-                if declarations.is_empty() { Ok(Schema::default()) } else { declarations.parse() };
-            let found = schema.and_then(|schema| schema.find(name));
-            *known.entry(key).or_insert(
-                found.map_err(|error| invalid(format_args!("the layout `{name}`: {error}")))?,
-            )
-        }
-    };
+    let found = find(declarations, name)
+        .map_err(|error| invalid(format_args!("the layout `{name}`: {error}")))?;
     if found.size() != layout.size || ![0, found.fingerprint()].contains(&layout.fingerprint) {
         return Err(invalid(format_args!(
             "`{name}` has another size or fingerprint than its declaration; generate its header again"

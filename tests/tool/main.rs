@@ -4,6 +4,7 @@ mod decode;
 mod decode_bad_input;
 mod decode_messages;
 mod doctor;
+mod header;
 mod logs;
 mod perf;
 mod statistics;

@@ -69,6 +69,13 @@ pub fn show(command: &Command) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
+/// The language and the text of each block of code on a page of the manual.
+pub fn code_blocks(page: &str) -> Result<Vec<(String, String)>> {
+    let page = std::fs::read_to_string(root().join(page))?;
+    let blocks = page.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    Ok(blocks.map(|(language, code)| (language.into(), code.into())).collect())
+}
+
 /// The programs that `cargo test` builds. Every rig runs these, so nothing is compiled twice.
 #[derive(Debug)]
 pub struct Artifacts {

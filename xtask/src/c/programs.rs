@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use super::{abi, install};
@@ -73,8 +73,7 @@ impl Built {
             .env("PATH", format!("{}:{path}", self.path("prefix/bin").display()))
             .env("PKG_CONFIG_PATH", self.path("prefix/lib/pkgconfig"))
             .env("LD_LIBRARY_PATH", self.path("prefix/lib"))
-            // `bluebell sim` preloads a library, and libibverbs keeps its providers to the end.
-            .env("ASAN_OPTIONS", "verify_asan_link_order=0");
+            .env_remove("ASAN_OPTIONS");
         command
     }
 
@@ -118,6 +117,16 @@ impl Built {
         let mut symbols = abi::symbols()?;
         symbols.retain(|(name, _)| !tests.contains(&format!("{name}(")));
         ensure!(symbols.is_empty(), "capi/tests/api.c never calls {symbols:?}");
+        let manual = workspace::code_blocks("docs/c.md")?;
+        for (language, file) in [("text", "manual/orders.layouts"), ("cpp", "manual/trade.cpp")] {
+            let block = manual.iter().find(|block| block.0 == language);
+            fs::create_dir_all(self.path("manual"))?;
+            fs::write(self.path(file), &block.context("docs/c.md has lost a block of code")?.1)?;
+        }
+        self.run(&format!(
+            "cd manual; bluebell header orders.layouts -o orders.h
+            c++ -std=c++17 {STRICT} -fsyntax-only $(pkg-config --cflags bluebell) trade.cpp"
+        ))?;
         self.run("./api++; valgrind -q --error-exitcode=1 --leak-check=full --errors-for-leak-kinds=definite ./api")
     }
 

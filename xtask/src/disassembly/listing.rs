@@ -21,6 +21,13 @@ pub struct Instruction {
 }
 
 impl Instruction {
+    /// A `nop`, after any number of prefixes, or its two-byte form.
+    pub fn is_padding(&self) -> bool {
+        self.mnemonic == "nop"
+            || self.operands.contains("nop ")
+            || (self.mnemonic == "xchg" && self.operands == "ax,ax")
+    }
+
     /// Where a direct branch goes: objdump prints `ADDRESS <SYMBOL+OFFSET>`.
     pub fn target(&self) -> Option<u64> {
         let (before, _) =

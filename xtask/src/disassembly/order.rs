@@ -43,7 +43,7 @@ pub fn check(cpu: Cpu, function: &Function, steps: &[Step]) -> Result<(), (usize
     let index_of = |address| function.code.binary_search_by_key(&address, |i| i.address).ok();
     let mut pending = vec![(0, State::default())];
     let (mut seen, mut reached) = (HashSet::new(), vec![false; steps.len()]);
-    let mut unreached = 0..steps.len();
+    let mut unreached = (0..steps.len()).filter(|&index| !function.code[index].is_padding());
     // What no direct branch reaches, a jump table or an unwinder does, and never within a doorbell.
     while let Some((index, state)) =
         pending.pop().or_else(|| Some((unreached.find(|&i| !reached[i])?, State::default())))

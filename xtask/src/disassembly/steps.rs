@@ -144,9 +144,9 @@ fn memory_operand(instruction: &Instruction) -> Option<&str> {
     let (operand, _) = rest.split_once(']')?;
     let is_local = ["rsp", "rip", "sp", "x29"].iter().any(|base| operand.starts_with(base));
     let is_lane = operand.parse::<u8>().is_ok();
-    // Padding has the form of an access, after any number of prefixes, and its neighbour's origin.
-    let is_padding = instruction.mnemonic == "nop" || instruction.operands.contains("nop ");
-    (!is_local && !is_lane && !is_padding && instruction.mnemonic != "lea").then_some(operand)
+    // Padding has the form of an access, and its neighbour's origin.
+    let is_access = !instruction.is_padding() && instruction.mnemonic != "lea";
+    (!is_local && !is_lane && is_access).then_some(operand)
 }
 
 fn access(cpu: Cpu, instruction: &Instruction, origin: &Origin) -> Option<Step> {

@@ -19,6 +19,8 @@ struct Variant {
     options: &'static str,
     environment: &'static [(&'static str, &'static str)],
     newest_library: bool,
+    /// The suite's own arguments.
+    arguments: &'static [&'static str],
 }
 
 const DIRECT: Variant = Variant {
@@ -27,6 +29,7 @@ const DIRECT: Variant = Variant {
     options: "--placement in-order",
     environment: &[],
     newest_library: false,
+    arguments: &[],
 };
 const VERBS: Variant = Variant { rig: "libmlx5-verbs", ..DIRECT };
 const MIXED: Variant = Variant { rig: "libmlx5-mixed", ..DIRECT };
@@ -40,7 +43,13 @@ const VARIANTS: &[Variant] = &[
     Variant { about: "any order, RoCE", options: ANY_ORDER, ..DIRECT },
     Variant { about: "librdmacm", environment: THROUGH_LIBRDMACM, ..DIRECT },
     Variant { about: "no write-combining", options: "--no-write-combining", ..DIRECT },
-    Variant { about: "UARs used up", options: "--uars 2", ..DIRECT },
+    // A handshake through librdmacm uses an ordinary queue pair, for which libmlx5 needs the pages below.
+    Variant {
+        about: "UARs used up",
+        options: "--uars 2",
+        arguments: &["--skip", "connect_cm::"],
+        ..DIRECT
+    },
     Variant {
         about: "128-byte CQEs, write() interface",
         options: "--legacy-abi",
@@ -85,7 +94,10 @@ fn conformance(bench: &Bench, variant: &Variant) -> Result<()> {
     if variant.newest_library {
         command.env("LD_LIBRARY_PATH", newest_rdma_core()?.join("lib"));
     }
-    bounded::run(command.arg("--quiet").current_dir(workspace::root()), LIMIT)
+    bounded::run(
+        command.arg("--quiet").args(variant.arguments).current_dir(workspace::root()),
+        LIMIT,
+    )
 }
 
 fn simulated(bench: &Bench, variant: &Variant, program: &Path) -> Command {

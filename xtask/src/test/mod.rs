@@ -9,6 +9,7 @@ mod release;
 mod soft_roce;
 mod structure;
 mod table;
+mod tutorial;
 
 use std::cell::OnceCell;
 use std::process::Command;
@@ -68,6 +69,7 @@ fn rows() -> Result<Vec<Row>> {
             bounded::run(&mut cargo, LIMIT)
         }),
         Row::new("demo", |bench| crate::demo::test(&bench.artifacts.examples)),
+        Row::new("tutorial", |bench| tutorial::follow(&bench.artifacts)),
         Row::new("independent simulator", |_| structure::simulator_is_independent()),
         Row::new("layers", |_| crate::layers::check()),
         Row::new("api", |_| crate::api::check()),

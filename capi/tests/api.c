@@ -302,7 +302,7 @@ static void plain_work_moves_bytes(void) {
   bluebell_work work = {.operation = BLUEBELL_READ, .region = local, .length = 65, .remote = remote};
   FAILS(bluebell_queue_post(near, &work), INVALID, "sizeof");
   work.size = sizeof work;
-  FAILS(bluebell_queue_post(near, &work), INVALID, "65");
+  FAILS(bluebell_queue_post(near, &work), INVALID, "outside its region");
   OK(bluebell_region_destroy(target));
   work.length = 8;
   OK(bluebell_queue_post(near, &work));

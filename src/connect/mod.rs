@@ -70,7 +70,9 @@ pub use error::{ConnectError, Disconnected};
 pub use exchange::{Offer, Request};
 pub(crate) use link::{Link, LinkedQueue};
 pub(crate) use opening::{Opening, Writers};
-pub use options::{Carrier, ConnectOptions};
+#[cfg(feature = "std")]
+pub use options::Carrier;
+pub use options::ConnectOptions;
 pub use pair::{pair, pair_with};
 pub use peer::Peer;
 pub(crate) use protocol::{Kind, Plan, Protocol};

@@ -13,6 +13,7 @@ use core::time::Duration;
 const MIN_KEY_LEN: usize = 16;
 
 /// What carries the handshake of a [`Listener`](super::Listener) and its callers. Both ends need the same.
+#[cfg(feature = "std")]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Carrier {
@@ -31,6 +32,7 @@ pub enum Carrier {
 pub struct ConnectOptions<'w> {
     queue: QueueOptions<'w>,
     domain: Option<Domain>,
+    #[cfg(feature = "std")]
     pub(super) carrier: Carrier,
     pub(super) secret: Option<Secret>,
     key_len: usize,
@@ -47,6 +49,7 @@ impl Default for ConnectOptions<'_> {
         Self {
             queue: QueueOptions::new(),
             domain: None,
+            #[cfg(feature = "std")]
             carrier: Carrier::Tcp,
             secret: None,
             key_len: MIN_KEY_LEN,
@@ -80,6 +83,7 @@ impl<'w> ConnectOptions<'w> {
     }
 
     /// What carries the handshake; TCP by default. Blobs that you carry yourself need none.
+    #[cfg(feature = "std")]
     pub fn carrier(self, carrier: Carrier) -> Self {
         Self { carrier, ..self }
     }

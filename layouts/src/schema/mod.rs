@@ -6,7 +6,9 @@ mod print;
 mod recorded;
 mod tokens;
 
+use std::boxed::Box;
 use std::string::{String, ToString};
+use std::sync::{Mutex, PoisonError};
 use std::vec::Vec;
 use std::{fmt, format};
 
@@ -167,6 +169,10 @@ impl fmt::Display for Schema {
     }
 }
 
-fn leak<T>(value: T) -> &'static T {
-    std::boxed::Box::leak(value.into())
+/// Keeps a value until the program ends, and within reach, so that a leak checker does not report it.
+fn leak<T: Sync + 'static>(value: T) -> &'static T {
+    static KEPT: Mutex<Vec<&'static dyn Sync>> = Mutex::new(Vec::new());
+    let value: &T = Box::leak(value.into());
+    KEPT.lock().unwrap_or_else(PoisonError::into_inner).push(value);
+    value
 }

@@ -1,14 +1,13 @@
 //! Reading what `layout!` takes.
 
 use std::collections::HashMap;
-use std::panic::catch_unwind;
 use std::string::{String, ToString};
 use std::vec::Vec;
 use std::{format, vec};
 
 use super::tokens::{Cursor, cut};
 use super::{Schema, SchemaError, leak};
-use crate::check::check;
+use crate::check::judge;
 use crate::field::Field;
 use crate::shape::{Kind, Shape};
 use crate::{Description, Flag, Layout};
@@ -99,7 +98,7 @@ fn preamble<'a, 't>(at: &mut Cursor<'a, 't>) -> Parsed<Vec<Cursor<'a, 't>>> {
 }
 
 fn owned(name: &str) -> &'static str {
-    String::from(name).leak()
+    leak(String::from(name))
 }
 
 fn weight(shape: &Shape) -> usize {
@@ -158,12 +157,7 @@ impl<'a, 't> Parser<'a, 't> {
             return Err(start
                 .error(format!("`{name}` has more than {MAX_FIELDS} fields, or more than 1 GiB")));
         }
-        // The checks are the macro's, whose only way to fail at compile time is to panic.
-        if let Err(panic) = catch_unwind(|| check(&description)) {
-            return Err(
-                start.error(panic.downcast_ref::<String>().map_or("it is unsound", String::as_str))
-            );
-        }
+        judge(&description).map_err(|complaint| start.error(complaint.message()))?;
         self.read.insert(name.into(), description);
         self.schema.items.push(description);
         Ok(description)
@@ -344,7 +338,7 @@ impl<'a, 't> Parser<'a, 't> {
             }
             (fields[index].offset, end) = (end, end + fields[index].shape.size());
         }
-        Ok(Description::new(leak(Shape::Struct { name, fields: fields.leak() }), line, slot))
+        Ok(Description::new(leak(Shape::Struct { name, fields: leak(fields) }), line, slot))
     }
 
     fn field(&mut self, at: &mut Cursor<'a, 't>) -> Parsed<Field> {
@@ -376,7 +370,7 @@ impl<'a, 't> Parser<'a, 't> {
                     field.reserve(name, shape.map(|it| it.shape).as_slice())
                 }
                 ("default", ()) => {
-                    Field { default_bytes: self.value(field.shape, &mut at)?.leak(), ..field }
+                    Field { default_bytes: leak(self.value(field.shape, &mut at)?), ..field }
                 }
                 _ => return Err(at.error("`since` takes `within` and `default`")),
             };
@@ -399,7 +393,7 @@ impl<'a, 't> Parser<'a, 't> {
         if values.len() > MAX_FIELDS {
             return Err(at.error(format!("`{name}` has more than {MAX_FIELDS} variants")));
         }
-        Ok(Description::new(leak(Shape::Named { name, inner, values: values.leak() }), 64, None))
+        Ok(Description::new(leak(Shape::Named { name, inner, values: leak(values) }), 64, None))
     }
 
     fn set(&mut self, name: &'static str, inside: Cursor<'a, 't>) -> Parsed<Description> {
@@ -414,6 +408,6 @@ impl<'a, 't> Parser<'a, 't> {
             let (layout, (), ()) = (self.layout(&mut inside)?, inside.end()?, at.expect("=")?);
             Ok(Kind { name, tag: self.number(at)?, layout })
         })?;
-        Ok(Description::new(leak(Shape::Set { name, kinds: kinds.leak() }), 64, None))
+        Ok(Description::new(leak(Shape::Set { name, kinds: leak(kinds) }), 64, None))
     }
 }

@@ -35,12 +35,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     read.with_context(|| format!("cannot read {path}"))?;
     let text = String::from_utf8_lossy(&bytes);
 
-    // A declaration that fails its checks is reported once, as an error.
-    let hook = std::panic::take_hook();
-    std::panic::set_hook(Box::new(|_| {}));
     let schema = if args.record { Schema::from_record(&text) } else { text.parse() };
-    std::panic::set_hook(hook);
-
     let is_record = schema.is_err() && !args.record && text.contains(", fingerprint ");
     let schema = schema.with_context(|| {
         format!("{path}{}", if is_record { " (for a record, pass --record)" } else { "" })

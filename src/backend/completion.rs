@@ -4,7 +4,7 @@
 use super::details::{Detail, DetailedRing};
 use crate::device::Object;
 use crate::provider::{Handle, Queue};
-use crate::work::Arrival;
+use crate::work::{Arrival, unlikely};
 use crate::{Cause, Error, Failure};
 use alloc::boxed::Box;
 use alloc::rc::Rc;
@@ -228,6 +228,17 @@ impl CqRing {
             Ring::Detailed(detailed) => detailed.next(self.side),
         }
     }
+
+    /// Fast path of [`next`](Self::next): takes the next CQE if it is a successful receive's, in an mlx5 ring.
+    #[inline(always)]
+    pub fn next_arrival(&self) -> Option<Cqe> {
+        let Ring::Direct(ring) = &self.queue else { return None };
+        let entry = ring.peek_expecting(FIRST_ARRIVAL, LAST_ARRIVAL).ok()??;
+        let (cqe, kind) = (entry.cqe(), entry.kind());
+        let (qpn, counter, arrival) = (cqe.queue.qpn(), cqe.wqe_counter.get(), arrival(kind, cqe));
+        entry.consume();
+        Some(Cqe { qpn, counter, arrival })
+    }
 }
 
 #[inline(always)]
@@ -241,15 +252,14 @@ pub(super) fn take(ring: &CompletionRing) -> Option<Cqe64> {
 /// `cqe` has just been taken from its ring.
 #[inline(always)]
 pub(super) fn decode(cqe: &Cqe64, side: Side) -> Cqe {
-    let succeeded = match side {
-        Side::Sends => is_success(cqe.ownership).then(Arrival::default),
-        Side::Receives => is_arrival(cqe.ownership).then(|| arrival(cqe.ownership.kind(), cqe)),
+    let (qpn, counter) = (cqe.queue.qpn(), cqe.wqe_counter.get());
+    let arrival = match side {
+        Side::Sends if is_success(cqe.ownership) => Arrival::default(),
+        Side::Receives if is_arrival(cqe.ownership) => arrival(cqe.ownership.kind(), cqe),
+        _ => {
+            unlikely();
+            failed(cqe.error().map_or(Failure::new(Cause::Other), |cqe| Failure::from_cqe(&cqe)))
+        }
     };
-    let failure =
-        || failed(cqe.error().map_or(Failure::new(Cause::Other), |cqe| Failure::from_cqe(&cqe)));
-    Cqe {
-        qpn: cqe.queue.qpn(),
-        counter: cqe.wqe_counter.get(),
-        arrival: succeeded.unwrap_or_else(failure),
-    }
+    Cqe { qpn, counter, arrival }
 }

@@ -12,6 +12,7 @@
 //! call would only slow the compiler.
 
 mod batch;
+mod cell_vec;
 mod completion;
 mod details;
 mod doorbell;
@@ -29,6 +30,7 @@ mod verbs;
 mod window;
 
 pub(crate) use batch::OpenBatch;
+pub(crate) use cell_vec::CellVec;
 pub(crate) use completion::{CqRing, Cqe, Side};
 pub(crate) use details::{Detail, Details};
 pub use doorbell::Doorbell;

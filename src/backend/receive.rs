@@ -1,6 +1,7 @@
 //! Receive queues on both paths, a queue pair's own or shared, and what is posted to them.
 #![allow(unsafe_code)]
 
+use super::completion::{self, CqRing};
 use super::verbs;
 use crate::device::Object;
 use crate::memory::DomainId;
@@ -14,9 +15,12 @@ use bluebell_sys as sys;
 use core::cell::Cell;
 use core::mem::offset_of;
 use core::ptr::{self, NonNull};
+use core::sync::atomic::{Ordering, compiler_fence};
 
 /// The end of a list of slots.
-const NONE: u32 = u32::MAX;
+const NONE: u32 = u32::MAX - 1;
+/// The end of the backlog of a queue pair whose CQEs are in an mlx5 ring.
+const RING: u32 = u32::MAX;
 
 /// The shared kinds come last, so that one comparison finds them.
 #[repr(u8)]
@@ -27,16 +31,25 @@ pub(super) enum Ring {
     VerbsShared(NonNull<sys::ibv_srq>),
 }
 
-/// How receives are posted. The two that need a [`Ring::Direct`] come first, so that one comparison finds them.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// How receives are posted.
+#[derive(Clone, Copy, PartialEq)]
 enum Posting {
-    Direct,
-    /// As `Direct`, and no WQE or slot has memory or an id. Moving the record is then enough to post one.
+    /// To a [`Ring::Direct`] that has one WQE for each slot, and one segment in each WQE.
+    Simple,
+    /// To a [`Ring::Direct`] in which no WQE or slot has memory or an id. Moving the record is then enough.
     Bare,
-    /// Any other ring.
     General,
     /// Not at all: the queue pair has failed, and its ring may be gone.
     Shut,
+}
+
+impl Posting {
+    fn usual(ring: &Ring, slots: usize) -> Self {
+        match ring {
+            Ring::Direct(ring) if ring.is_simple(slots as u32 - 1) => Self::Simple,
+            _ => Self::General,
+        }
+    }
 }
 
 /// One posted receive.
@@ -55,18 +68,24 @@ struct Slot {
 pub(super) struct Backlog {
     first: Cell<u32>,
     last: Cell<u32>,
-}
-
-impl Default for Backlog {
-    fn default() -> Self {
-        Self { first: NONE.into(), last: NONE.into() }
-    }
+    end: u32,
 }
 
 impl Backlog {
+    pub fn new(cq: &CqRing) -> Self {
+        let end = if matches!(cq.queue, completion::Ring::Direct(_)) { RING } else { NONE };
+        Self { first: end.into(), last: end.into(), end }
+    }
+
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.first.get() == NONE
+        self.first.get() >= NONE
+    }
+
+    /// Whether it is empty and its completion queue is an mlx5 ring, by one comparison.
+    #[inline(always)]
+    pub fn leads_to_ring(&self) -> bool {
+        self.first.get() == RING
     }
 }
 
@@ -78,11 +97,11 @@ pub(crate) struct ReceiveSlots {
     posting: Cell<Posting>,
     /// A power of two of them, indexed by the low bits of a CQE's counter.
     slots: Box<[Slot]>,
-    slot_mask: usize,
+    slot_mask: u32,
     posted: Cell<u32>,
+    pub depth: usize,
     /// What `posted` is when the queue is full. Both wrap.
     limit: Cell<u32>,
-    pub depth: usize,
     pub max_segments: usize,
     domain_id: DomainId,
     /// The free slots of a shared verbs queue, which has no ring to choose one.
@@ -107,13 +126,11 @@ impl ReceiveSlots {
     ) -> Self {
         let count = if let Ring::DirectShared(ring) = &ring { ring.count() } else { depth }
             .next_power_of_two();
-        let posting =
-            if matches!(ring, Ring::Direct(_)) { Posting::Direct } else { Posting::General };
         Self {
+            posting: Posting::usual(&ring, count).into(),
             ring,
-            posting: posting.into(),
             slots: (1..=count).map(|next| Slot { next: Cell::new(next as u32), ..Slot::default() }).collect(),
-            slot_mask: count - 1,
+            slot_mask: count as u32 - 1,
             posted: Cell::new(0),
             limit: Cell::new(depth as u32),
             depth,
@@ -147,7 +164,7 @@ impl ReceiveSlots {
     #[inline(always)]
     fn slot(&self, index: u32) -> &Slot {
         // SAFETY: the mask is one less than the length.
-        unsafe { self.slots.get_unchecked(index as usize & self.slot_mask) }
+        unsafe { self.slots.get_unchecked((index & self.slot_mask) as usize) }
     }
 
     #[inline(always)]
@@ -159,13 +176,15 @@ impl ReceiveSlots {
     #[inline(always)]
     pub fn prefetch(&self, index: u32) {
         prefetch(self.slot(index));
-        if let Ring::Direct(ring) = &self.ring {
-            ring.prefetch(self.posted.get());
+        match &self.ring {
+            Ring::Direct(ring) if self.is_bare() => ring.prefetch_record(),
+            Ring::Direct(ring) => ring.prefetch(self.posted.get()),
+            _ => {}
         }
     }
 
     fn spans_of(&self, index: u32) -> &[Cell<Option<Span>>] {
-        let start = (index as usize & self.slot_mask) * self.max_segments;
+        let start = (index & self.slot_mask) as usize * self.max_segments;
         self.spans.get(start..start + self.max_segments).unwrap_or_default()
     }
 
@@ -178,7 +197,8 @@ impl ReceiveSlots {
 
     /// Prepares a new queue for receives that have neither memory nor an id. Any other undoes that.
     pub(super) fn make_bare(&self) {
-        if let (Ring::Direct(ring), Posting::Direct) = (&self.ring, self.posting.get())
+        if let Ring::Direct(ring) = &self.ring
+            && self.posting.get() != Posting::Shut
             && (self.posted.get(), self.limit.get()) == (0, self.depth as u32)
         {
             // SAFETY: it is not shut, so the ring is live, and nothing is posted.
@@ -214,11 +234,10 @@ impl ReceiveSlots {
     pub fn post<P: Target>(&self, target: P, id: u64) -> Result<(), Rejected<P::Returned>> {
         // SAFETY: the slot holds the target's buffer, if it has one, from here on.
         match unsafe { self.hand_over(target.room().0, id) } {
-            Ok(slot) => {
-                slot.id.set(id);
+            Ok(index) => {
                 if let buffer @ Some(_) = target.into_buffer() {
                     // A free slot has no buffer, so there is none to drop.
-                    core::mem::forget(slot.buffer.replace(buffer));
+                    core::mem::forget(self.slot(index).buffer.replace(buffer));
                 }
                 Ok(())
             }
@@ -231,11 +250,13 @@ impl ReceiveSlots {
         }
     }
 
+    /// Posts a receive, and gives its slot.
+    ///
     /// # Safety
     ///
     /// If `data` is a buffer's, the caller puts that in the slot.
     #[inline(always)]
-    unsafe fn hand_over(&self, data: Data<'_>, id: u64) -> Result<&Slot, PostError> {
+    unsafe fn hand_over(&self, data: Data<'_>, id: u64) -> Result<u32, PostError> {
         if data.checked_len(self.domain_id, self.max_segments)? > MAX_SEGMENT_BYTES as usize {
             return Err(PostError::MessageTooLong);
         }
@@ -244,20 +265,30 @@ impl ReceiveSlots {
             return Err(PostError::Full);
         }
         let mut index = count;
-        let is_bare = matches!(data, Data::List([])) && id == 0;
-        // SAFETY: there is room, and the device may write to regions at any time. The first two ways of
-        // posting are chosen only for a direct ring.
+        // SAFETY: there is room, and the device may write to regions at any time. `Posting::usual` has
+        // seen what a simple ring is.
         unsafe {
-            if self.posting.get() <= if is_bare { Posting::Bare } else { Posting::Direct } {
+            if self.posting.get() == Posting::Simple {
                 let Ring::Direct(ring) = &self.ring else { core::hint::unreachable_unchecked() };
+                core::hint::assert_unchecked(ring.is_simple(self.slot_mask));
+                let slot = self.slot(count);
                 ring.post(count, data.spans().iter().map(segment));
-            } else if self.posting.get() == Posting::Shut {
+                self.posted.set(count.wrapping_add(1));
+                slot.id.set(id);
+                return Ok(count);
+            }
+            // No instruction: it has memory read afresh, so that the path above keeps nothing for these.
+            compiler_fence(Ordering::SeqCst);
+            if self.posting.get() == Posting::Shut {
                 return Err(PostError::Failed);
             } else if let (Data::One(span, _), Ring::Verbs(queue)) = (data, &self.ring) {
                 unlikely();
                 verbs::post_receive(*queue, span, count)?;
             } else {
                 unlikely();
+                if self.is_bare() && (id != 0 || !data.spans().is_empty()) {
+                    self.posting.set(Posting::usual(&self.ring, self.slots.len()));
+                }
                 index = match data {
                     // A copy, so that the span need not be in memory on the paths above.
                     Data::One(span, _) => self.hand_over_otherwise(&[span], count)?,
@@ -266,7 +297,8 @@ impl ReceiveSlots {
             }
         }
         self.posted.set(count.wrapping_add(1));
-        Ok(self.slot(index))
+        self.slot(index).id.set(id);
+        Ok(index)
     }
 
     /// Posts receive number `count` to any ring, and gives its slot.
@@ -293,7 +325,6 @@ impl ReceiveSlots {
         let (index, result) = unsafe {
             match &self.ring {
                 Ring::Direct(ring) => {
-                    self.posting.set(Posting::Direct);
                     ring.post(count, data.segments());
                     (count, 0)
                 }
@@ -332,25 +363,27 @@ impl ReceiveSlots {
     /// The slot's receive has ended, and is taken once.
     #[inline(always)]
     pub(super) unsafe fn take(&self, index: u32, arrival: Arrival) -> Received {
+        let index = index & self.slot_mask;
         let slot = self.slot(index);
-        let mut buffer = slot.buffer.take();
+        let id = slot.id.get();
+        // SAFETY: the reference into the cell ends before anything else can touch that.
+        let mut buffer = unsafe { (*slot.buffer.as_ptr()).take_if(|_| true) };
         if let Some(buffer) = &mut buffer {
             let _ = buffer.set_len(if arrival.is_write { 0 } else { arrival.len as usize });
         }
         self.limit.update(|limit| limit.wrapping_add(1));
         if self.is_shared() {
             unlikely();
+            compiler_fence(Ordering::SeqCst);
             match &self.ring {
                 // SAFETY: the caller's promise is the same.
-                Ring::DirectShared(ring) => unsafe {
-                    ring.release((index as usize & self.slot_mask) as u16)
-                },
-                _ => slot.next.set(self.free.replace(index)),
+                Ring::DirectShared(ring) => unsafe { ring.release(index as u16) },
+                _ => self.slot(index).next.set(self.free.replace(index)),
             }
         }
         let Arrival { len, immediate, is_write, failure } = arrival;
         let outcome = failure.map_or(Outcome::Succeeded, Outcome::Failed);
-        Received { id: slot.id.get(), len, immediate, is_write, outcome, buffer, timestamp: None }
+        Received { id, len, immediate, is_write, outcome, buffer, timestamp: None }
     }
 
     /// Keeps an ended receive until its queue pair is polled.
@@ -360,9 +393,9 @@ impl ReceiveSlots {
     /// As for `take`.
     #[inline]
     pub(super) unsafe fn set_aside(&self, backlog: &Backlog, index: u32, arrival: Arrival) {
-        let index = index & self.slot_mask as u32;
-        self.slot(index).arrival.set(arrival);
-        self.slot(index).next.set(NONE);
+        let (index, slot) = (index & self.slot_mask, self.slot(index));
+        slot.arrival.set(arrival);
+        slot.next.set(backlog.end);
         if backlog.is_empty() { &backlog.first } else { &self.slot(backlog.last.get()).next }
             .set(index);
         backlog.last.set(index);
@@ -370,7 +403,7 @@ impl ReceiveSlots {
 
     #[inline]
     pub(super) fn take_oldest(&self, backlog: &Backlog) -> Option<Received> {
-        let index = Some(backlog.first.get()).filter(|&index| index != NONE)?;
+        let index = Some(backlog.first.get()).filter(|&index| index < NONE)?;
         backlog.first.set(self.slot(index).next.get());
         // SAFETY: a backlog holds receives that have ended, and this one has just left it.
         Some(unsafe { self.take(index, self.slot(index).arrival.get()) })
@@ -396,7 +429,7 @@ impl ReceiveSlots {
     pub(super) fn arrivals(&self, backlog: &Backlog) -> impl Iterator<Item = Arrival> {
         let next = |&index: &u32| Some(self.slot(index).next.get());
         core::iter::successors(Some(backlog.first.get()), next)
-            .take_while(|&index| index != NONE)
+            .take_while(|&index| index < NONE)
             .map(|index| self.slot(index).arrival.get())
     }
 

@@ -8,6 +8,7 @@ use super::receive::{Backlog, ReceiveSlots};
 use crate::work::unlikely;
 use crate::{Received, Rejected, Target};
 use alloc::rc::Rc;
+use bluebell_mlx5::CompletionRing;
 use bluebell_mlx5::cqe::{Kind, QueueWord};
 use core::mem::MaybeUninit;
 
@@ -29,7 +30,7 @@ impl Receiver {
         queue_word: QueueWord,
     ) -> Self {
         let log = cq.detailed().map(|detailed| detailed.log(qpn, slots.depth + 1));
-        Self { slots, backlog: Backlog::default(), cq, qpn, queue_word, log }
+        Self { slots, backlog: Backlog::new(&cq), cq, qpn, queue_word, log }
     }
 
     /// What was kept of the CQE of the receive that succeeded as number `count`, from 1. It lasts until
@@ -58,11 +59,20 @@ impl Receiver {
         self.slots.post(target, id)
     }
 
+    /// The mlx5 ring, if there is one and no CQE that was taken in comes before those in it.
+    #[inline(always)]
+    fn next_in_ring(&self) -> Option<&CompletionRing> {
+        self.backlog.leads_to_ring().then(|| match &self.cq.queue {
+            Ring::Direct(ring) => ring,
+            // SAFETY: the backlog was made for this completion queue.
+            _ => unsafe { core::hint::unreachable_unchecked() },
+        })
+    }
+
     /// Fast path: takes the next CQE if it is a success of this queue pair's, and none is before it.
     #[inline(always)]
     pub fn poll(&self) -> Poll<Received> {
-        if let Ring::Direct(ring) = &self.cq.queue
-            && self.backlog.is_empty()
+        if let Some(ring) = self.next_in_ring()
             && let Ok(entry) =
                 ring.peek_expecting(completion::FIRST_ARRIVAL, completion::LAST_ARRIVAL)
         {
@@ -71,10 +81,9 @@ impl Receiver {
             if cqe.queue.same_queue(self.queue_word) {
                 let (index, arrival) =
                     (cqe.wqe_counter.get().into(), completion::arrival(entry.kind(), cqe));
-                // SAFETY: the device has just said that this receive has ended, and the CQE is consumed.
-                let received = unsafe { self.slots.take(index, arrival) };
                 entry.consume();
-                return Poll::Done(received);
+                // SAFETY: the device has just said that this receive has ended, and the CQE is consumed.
+                return Poll::Done(unsafe { self.slots.take(index, arrival) });
             }
         }
         unlikely();
@@ -102,9 +111,8 @@ impl Receiver {
     /// and replaces its receive. Gives the immediate and the WRITE's length.
     #[inline(always)]
     pub fn poll_immediate(&self) -> Poll<(u32, u32)> {
-        if self.slots.is_bare()
-            && let Ring::Direct(ring) = &self.cq.queue
-            && self.backlog.is_empty()
+        if let Some(ring) = self.next_in_ring()
+            && self.slots.is_bare()
             && let Ok(entry) = ring.peek_expecting(Kind::WRITE_IMMEDIATE, Kind::WRITE_IMMEDIATE)
         {
             let Some(entry) = entry else { return Poll::Empty };

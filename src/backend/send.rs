@@ -9,9 +9,9 @@ use super::mlx5::{FAST_UNITS, Mlx5Send, build};
 use super::poll::SendCq;
 use super::verbs::VerbsSend;
 use crate::provider::Route;
-use crate::work::op::{Head, Kind, Work, kind};
+use crate::work::op::{self, Head, Kind, Work, kind};
 use crate::work::{Checked, Counters, Data, Destination, DoorbellKind, Rules, unlikely};
-use crate::{Mtu, PostError, QueueLimits, Rejected, Source, Ticket};
+use crate::{Inline, Mtu, PostError, QueueLimits, Rejected, RemoteSpan, Source, Ticket};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use bluebell_mlx5::wqe::{self, Opcode};
@@ -19,6 +19,8 @@ use core::cell::Cell;
 use core::ops::Range;
 use core::sync::atomic::{Ordering, compiler_fence};
 
+/// With a tag of its own, which is quicker to test than a niche.
+#[repr(u8)]
 pub(super) enum Path {
     Direct(Mlx5Send),
     Verbs(VerbsSend),
@@ -199,24 +201,26 @@ impl Sender {
     }
 
     /// Fast path: posts by BlueFlame if the WQE fits without wrapping and no fence is due. It is
-    /// `signaled` if the caller asked for that, and may be for the library's own sake. With `is_short` it
-    /// takes at most [`SHORT_INLINE`] bytes inline, which spares a look at the queue's own limit.
+    /// `signaled` if the caller asked for that, and may be for the library's own sake. `parts`, if
+    /// given, go in place of its inline data.
     ///
     /// # Safety
     ///
-    /// If it is posted, its payload has been moved out, and the caller must forget it.
+    /// If it is posted, its payload has been moved out, and the caller must forget it. Any `parts` are as long
+    /// as its inline data, and it has no destination.
     #[inline(always)]
     unsafe fn try_blueflame<P: Source, K: Kind>(
         &self,
         work: &Work<P, K>,
         signaled: bool,
-        is_short: bool,
+        parts: Option<[&[u8]; 3]>,
     ) -> Option<Ticket> {
         let (head, data) = (&work.head, work.payload.data().0);
         let mut rules = self.rules.get();
         let gate = if !data.is_inline() {
             &self.gates.pointer
-        } else if is_short {
+        } else if parts.is_some() {
+            // This spares a look at the queue's own limit.
             rules.limits.max_inline = SHORT_INLINE;
             &self.gates.short
         } else {
@@ -250,22 +254,41 @@ impl Sender {
         unsafe {
             let Path::Direct(direct) = &self.path else { core::hint::unreachable_unchecked() };
             let (header, to) = (head.header::<K>(signaled), work.payload.destination());
-            build::<false>(direct.gated_place(start), &header, to, data)
-                .ring_blueflame(&direct.register);
+            let place = direct.gated_place(start);
+            let wqe = match parts {
+                None => build::<false>(place, &header, to, data),
+                Some(parts) => {
+                    let mut builder = place.begin(&header);
+                    builder.inline_parts(parts);
+                    builder.finish()
+                }
+            };
+            wqe.ring_blueflame(&direct.register);
         }
         Some(ticket)
     }
 
-    /// The fast path of [`post`](Self::post) alone, for short inline data, which need not be in memory.
-    /// `false` means that it does not apply, and that nothing was done or counted.
+    /// The fast path of [`post`](Self::post) alone, for an unsignaled WRITE of up to [`SHORT_INLINE`] bytes that
+    /// lie in `parts`. `false` means that it does not apply, and that nothing was done or counted.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn try_post<P: Source + Copy, K: Kind>(&self, work: Work<P, K>) -> bool {
-        // SAFETY: a payload that is `Copy` has nothing to forget.
-        if unsafe { self.try_blueflame(&work, work.wants_signal(), true) }.is_none() {
+    pub fn try_write(&self, parts: [&[u8]; 3], to: RemoteSpan, immediate: Option<u32>) -> bool {
+        let len = parts[0].len() + parts[1].len() + parts[2].len();
+        let Some(as_long) = [0; SHORT_INLINE].get(..len) else { return false };
+        let work = op::write(Inline(as_long), to);
+        // SAFETY: these payloads have nothing to forget and no destination, and are as long as the parts.
+        let ticket = unsafe {
+            match immediate {
+                Some(value) if len == 0 => {
+                    self.try_blueflame(&op::write((), to).immediate(value), false, None)
+                }
+                Some(value) => self.try_blueflame(&work.immediate(value), false, Some(parts)),
+                None => self.try_blueflame(&work, false, Some(parts)),
+            }
+        };
+        if ticket.is_none() {
             unlikely();
-            return false;
         }
-        true
+        ticket.is_some()
     }
 
     /// Posts lone work, and rings it in.
@@ -277,7 +300,7 @@ impl Sender {
     ) -> Result<Ticket, Rejected<P::Returned>> {
         let signaled = work.wants_signal();
         // SAFETY: the work is forgotten at once.
-        if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled, false) } {
+        if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled, None) } {
             core::mem::forget(work);
             return Ok(ticket);
         }
@@ -321,7 +344,7 @@ impl Sender {
         let tail = if signaled { end } else { self.in_flight.signaled_until() };
         self.set_gates(start, self.in_flight.unsignaled_after(tail));
         // SAFETY: the work is forgotten at once.
-        if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled, false) } {
+        if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled, None) } {
             core::mem::forget(work);
             return Ok(ticket);
         }

@@ -100,17 +100,18 @@ impl Channel {
     /// Starts to load the channel's own fields that receiving a short record needs.
     #[inline]
     pub(super) fn prefetch_self(&self) {
-        prefetch(&raw const self.inbox);
-        prefetch(&raw const self.credit_window);
+        self.inbox.prefetch_self();
+        prefetch(&raw const self.credit_window.latest);
+        prefetch(&raw const self.credit_window.refusal);
         prefetch(&raw const self.counters);
         prefetch(&raw const self.link.ticker);
-        prefetch(&raw const self.qp);
+        prefetch(self.qp.queues());
     }
 
     /// Starts to load what those lead to.
     #[inline]
     pub(super) fn prefetch(&self) {
-        self.inbox.window().inspect(|&window| prefetch(&window[0]));
+        prefetch(&self.inbox.cursor.line()[0]);
         self.link.ticker.prefetch();
         prefetch(&raw const self.counters.received);
     }
@@ -150,7 +151,7 @@ impl Channel {
     /// Whether records and credit come by plain WRITEs, which wake nobody.
     #[inline(always)]
     pub(crate) fn is_polled(&self) -> bool {
-        self.inbox.geometry.framing != Framing::Immediate
+        self.inbox.framing != Framing::Immediate
     }
 
     /// Whether a receive might find something that no further completion will announce. If not, the

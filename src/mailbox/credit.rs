@@ -37,8 +37,6 @@ pub(super) struct CreditWindow {
     pub(super) reported: u64,
     /// How much more may be released before credit must go alone.
     step: u64,
-    /// A release that stays below this position neither ends the lap nor makes credit due.
-    pub(super) quiet_until: u64,
     /// The header of the record received last, for the credit in it.
     pub(super) latest: u64,
     /// The newest credit that came as an immediate and has not been applied.
@@ -62,7 +60,6 @@ impl CreditWindow {
         Self {
             reported: 0,
             step,
-            quiet_until: step,
             latest: 0,
             announced: None,
             granted: 0,
@@ -124,7 +121,7 @@ impl Channel {
         let window = &mut self.credit_window;
         let earlier = window.refusal.get().filter(|_| refusal != Refusal::Queue);
         window.refusal.set(earlier.or(Some(refusal)));
-        window.quiet_until = 0;
+        self.inbox.cursor.halt();
     }
 
     /// Tells whoever waits to send that credit may have come.
@@ -135,7 +132,7 @@ impl Channel {
         }
     }
 
-    /// What a release does on reaching `quiet_until`.
+    /// What a release does where the cursor stops: at the lap's end, when credit is due, or for a blocked sender.
     #[cold]
     #[inline(never)]
     pub(super) fn finish_release(&mut self) {
@@ -143,8 +140,7 @@ impl Channel {
         if self.inbox.position - self.credit_window.reported >= self.credit_window.step {
             self.report_credit();
         }
-        let window = &mut self.credit_window;
-        window.quiet_until = self.inbox.lap.ends.min(window.reported + window.step);
+        self.inbox.stop_at(self.credit_window.reported + self.credit_window.step);
         self.credit_taken_in();
     }
 
@@ -177,13 +173,13 @@ impl Channel {
         if self.outbox.geometry.framing == Framing::Immediate {
             let value = IMMEDIATE_IS_CREDIT | (released & CREDIT_MASK) as u32;
             let to = self.outbox.target(0, 0);
-            if !self.qp.send.try_post(op::write((), to).immediate(value)) {
+            if !self.qp.send.try_write([&[]; 3], to, Some(value)) {
                 self.post_or_defer(SmallWrite::Immediate(to, value));
             }
         } else {
             let word = CreditWord::encode(released, window.update).to_le_bytes();
             let to = self.outbox.target(0, word.len());
-            if !self.qp.send.try_post(op::write(Inline(&word), to)) {
+            if !self.qp.send.try_write([&word, &[], &[]], to, None) {
                 self.post_or_defer(SmallWrite::Word(to, word));
             }
         }

@@ -49,8 +49,10 @@ impl<'w> DynamicMailbox<'w> {
         message: &[u8; N],
     ) -> Result<(), MailboxError> {
         debug_assert_eq!(self.short[0], Some(N));
-        let sent =
-            self.channel.send_tagged(0, message, &[]).map(|sent| self.channel.note_posted(1, sent));
+        let sent = self
+            .channel
+            .send_tagged(None, message, &[])
+            .map(|sent| self.channel.note_posted(1, sent));
         self.channel.after_send(sent.is_ok());
         sent
     }
@@ -90,9 +92,8 @@ impl<'w> DynamicMailbox<'w> {
         } else if len > channel.max_record() {
             return Err(MailboxError::TooLong { len, max: channel.max_record() });
         }
-        let sent = channel.send_tagged(tag, message, &[])?;
+        let sent = channel.send_tagged(is_counted.then_some(tag), message, &[])?;
         channel.note_posted(1, sent);
-        channel.counters.sent_bytes.add(if is_counted { message.len() as u64 } else { 0 });
         Ok(())
     }
 

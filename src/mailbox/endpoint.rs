@@ -74,7 +74,9 @@ pub(super) fn prepare(
     let geometry = inbound.geometry(settle(link, options)?.framing());
     let (region, opening) = link.open(geometry.memory(), options.memory)?;
     let timestamps = link.queues().receive.has_timestamps();
-    let (remote, inbox) = (opening.remote, Inbox::new(region, geometry, link.epoch(), timestamps));
+    let inbox = Inbox::new(region, geometry, link.epoch(), timestamps);
+    let (remote, inbox) =
+        (opening.remote, inbox.ok_or(ConnectError::unsupported("the ring has no slot"))?);
     let prepared = Prepared { opening, inbox, outbound, memory: options.memory };
     let receives = if geometry.framing == Framing::Immediate { geometry.receives() } else { 0 };
     link.queues().receive.needs_only(receives as usize);
@@ -152,7 +154,7 @@ pub(super) fn establish<'w>(
 impl Channel {
     /// What its two rings pin.
     pub(crate) fn pinned_regions(&self) -> usize {
-        self.inbox.region.pinned_bytes() + self.outbox.staging.pinned_bytes()
+        self.inbox.region().pinned_bytes() + self.outbox.staging.pinned_bytes()
     }
 
     /// Refuses further sends, and returns how many records were ever sent.

@@ -299,8 +299,12 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
         if self.round > 1 {
             let channel =
                 |index: u32| Some(self.slots.get(index as usize)?.mailbox.as_ref()?.channel());
-            self.ready.keys().take(self.round).filter_map(channel).for_each(Channel::prefetch_self);
-            self.ready.keys().take(self.round).filter_map(channel).for_each(Channel::prefetch);
+            let mut turns = [None; LONGEST_ROUND];
+            for (turn, channel) in turns.iter_mut().zip(self.ready.keys().filter_map(channel)) {
+                channel.prefetch_self();
+                *turn = Some(channel);
+            }
+            turns.into_iter().map_while(|turn| turn).for_each(Channel::prefetch);
         }
     }
 
@@ -318,20 +322,23 @@ impl<'w, M: Member<'w>> FanIn<'w, M> {
     }
 
     /// The worker looks for messages once in a round of turns, and before this gives up.
-    #[inline]
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn next<T>(
         &mut self,
         receive: &mut impl FnMut(&mut M) -> Result<Option<T>, MailboxError>,
     ) -> Result<Option<(PeerId, T)>, PeerError> {
         loop {
-            let is_new_round = self.round == 0;
-            if is_new_round {
+            let round = self.round;
+            if round == 0 {
                 self.begin_round();
             }
-            let found = self.take_turns(receive)?;
-            self.round = if found.is_some() { self.round.saturating_sub(1) } else { 0 };
-            if found.is_some() || is_new_round {
-                return Ok(found);
+            if let Some(found) = self.take_turns(receive)? {
+                self.round = self.round.saturating_sub(1);
+                return Ok(Some(found));
+            }
+            self.round = 0;
+            if round == 0 {
+                return Ok(None);
             }
         }
     }
@@ -453,7 +460,10 @@ macro_rules! typed_fan_in {
             /// Takes a message from the next peer in turn that has one.
             #[inline]
             pub fn try_recv(&mut self) -> Result<Option<(PeerId, R)>, PeerError> {
-                self.poll(|mailbox| mailbox.take())
+                self.poll(
+                    #[cfg_attr(not(debug_assertions), inline(always))]
+                    |mailbox| mailbox.take(),
+                )
             }
 
             /// Waits for a message until `deadline`, and then gives `None`.

@@ -5,16 +5,20 @@
 
 use alloc::boxed::Box;
 use alloc::vec;
+use core::mem::offset_of;
 use core::ops::Range;
+use core::ptr;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use bluebell_layouts::Layout;
 use bluebell_layouts::mailbox::{Framing, Header, checksum};
 use bluebell_mlx5::barrier::after_device_wrote;
+use bluebell_mlx5::prefetch;
 
 use super::Violation;
 use super::ring::{Geometry, Lap, Place, SHORT, START};
+use crate::memory::{Cursor, Line};
 use crate::{Region, Timestamp};
 
 /// What lies at a place in the ring.
@@ -28,7 +32,7 @@ pub(super) enum Found {
 /// The start of a record, which is all of it if its header says that it is short.
 pub(super) struct Short<'a> {
     pub header: u64,
-    window: &'a [AtomicU64; 8],
+    window: &'a Line,
     framing: Framing,
 }
 
@@ -47,19 +51,23 @@ impl Short<'_> {
     }
 }
 
+/// What a short record needs comes first, and is prefetched together.
 #[derive(Debug)]
+#[repr(C)]
 pub(super) struct Inbox {
-    pub(super) region: Region,
-    pub(super) geometry: Geometry,
     /// The next record to hand over. Everything before it is released.
     pub(super) position: u64,
     pub(super) lap: Lap,
     /// Apart from the framing, so that the fastest mode is found by one comparison.
     pub(super) is_stamped: bool,
+    pub(super) framing: Framing,
     /// In immediate mode, the records that completions have announced and nobody has taken.
     pub(super) announced: u64,
     /// Below this many of those, one more needs only to be counted. It is zero with timestamps.
     pub(super) only_counted: u64,
+    /// At the 64 bytes that would hold a short record at `position`. It stops where a release has more to do.
+    pub(super) cursor: Cursor,
+    pub(super) geometry: Geometry,
     /// When each record was announced, by its number, if the queue pair has timestamps.
     timestamps: Box<[Option<Timestamp>]>,
     epoch: u64,
@@ -68,7 +76,13 @@ pub(super) struct Inbox {
 }
 
 impl Inbox {
-    pub(super) fn new(region: Region, geometry: Geometry, epoch: u64, timestamps: bool) -> Self {
+    /// `None` if the region is too small for one slot.
+    pub(super) fn new(
+        region: Region,
+        geometry: Geometry,
+        epoch: u64,
+        timestamps: bool,
+    ) -> Option<Self> {
         let verified = if geometry.framing == Framing::Checksummed { geometry.max_len } else { 0 };
         let verified = vec![0; verified].into();
         let lap = Lap::first(&geometry);
@@ -77,18 +91,38 @@ impl Inbox {
         let (only_counted, kept) =
             if timestamps { (0, geometry.slots + 1) } else { (geometry.slots, 0) };
         let timestamps = vec![None; kept as usize].into();
-        Self {
-            region,
+        let mut inbox = Self {
+            cursor: Cursor::new(region, geometry.windows)?,
             geometry,
             position: 0,
             lap,
             is_stamped,
+            framing: geometry.framing,
             announced: 0,
             only_counted,
             timestamps,
             epoch,
             verified,
-        }
+        };
+        inbox.stop_at(geometry.credit_step());
+        Some(inbox)
+    }
+
+    #[inline(always)]
+    pub(super) fn prefetch_self(&self) {
+        const HOT: usize = offset_of!(Inbox, cursor) + Cursor::PLACE_BYTES;
+        prefetch(ptr::from_ref(self).cast::<[u8; HOT]>());
+    }
+
+    pub(super) fn region(&self) -> &Region {
+        self.cursor.region()
+    }
+
+    /// Has the cursor go on from the next record, and stop short of `position` or of the lap's end.
+    #[inline]
+    pub(super) fn stop_at(&mut self, position: u64) {
+        let steps = position.min(self.lap.ends) - self.position;
+        self.cursor.seek(self.lap.window(self.position, &self.geometry), steps as usize);
     }
 
     /// Notes when the records with these numbers were announced.
@@ -109,16 +143,10 @@ impl Inbox {
         self.lap.place(self.position, &self.geometry)
     }
 
-    /// The 64 bytes that would hold a short record at the next place.
-    #[inline(always)]
-    pub(super) fn window(&self) -> Option<&[AtomicU64; 8]> {
-        self.region.words().as_chunks().0.get(self.lap.window(self.position, &self.geometry))
-    }
-
     /// The next record, if its header has come. A checksummed one needs more than that.
     #[inline(always)]
     pub(super) fn short(&self, framing: Framing) -> Option<Short<'_>> {
-        let window = self.window()?;
+        let window = self.cursor.line();
         let header = match framing {
             Framing::Stamped => window[7].load(Relaxed),
             Framing::Immediate => window[0].load(Relaxed),
@@ -129,8 +157,8 @@ impl Inbox {
 
     /// That record again, by the `header` that it had.
     #[inline(always)]
-    pub(super) fn short_with(&self, framing: Framing, header: u64) -> Option<Short<'_>> {
-        Some(Short { header, window: self.window()?, framing })
+    pub(super) fn short_with(&self, framing: Framing, header: u64) -> Short<'_> {
+        Short { header, window: self.cursor.line(), framing }
     }
 
     /// Copies out the next record if it is whole and exactly fills `payload`, which holds at most
@@ -148,7 +176,7 @@ impl Inbox {
 
     #[inline(always)]
     fn copy_exact_checksummed(&self, payload: &mut [u8]) -> Option<u64> {
-        let (len, window) = (payload.len(), self.window()?);
+        let (len, window) = (payload.len(), self.cursor.line());
         let header = window[0].load(Acquire);
         if Header::lap_of(header) != self.lap.number || Header::len_of(header) != len {
             return None;
@@ -160,16 +188,17 @@ impl Inbox {
         (window[1].load(Relaxed) == expected).then_some(header)
     }
 
-    /// Copies the next record's window if the record is short and whole, and returns its header and
-    /// where in `copy` it starts. `None` means that this fast path does not
+    /// Copies the next record's window if the record is whole, short and at least `shortest`, and returns its
+    /// header and where in `copy` it starts. `None` means that this fast path does not
     /// apply, not that the ring is empty: ask [`Self::examine`].
     #[inline(always)]
     pub(super) fn copy_short(
         &self,
         framing: Framing,
         copy: &mut [u8; SHORT],
+        shortest: usize,
     ) -> Option<(u64, usize)> {
-        let window = self.window()?;
+        let window = self.cursor.line();
         let stamped = match framing {
             Framing::Stamped => true,
             Framing::Immediate => false,
@@ -179,7 +208,7 @@ impl Inbox {
             if stamped { (&window[7], &window[..7]) } else { (&window[0], &window[1..]) };
         let header = header.load(Acquire);
         let len = Header::len_of(header);
-        if Header::lap_of(header) != self.lap.number || len > SHORT || len > self.geometry.max_len {
+        if Header::lap_of(header) != self.lap.number || !(shortest..=SHORT).contains(&len) {
             return None;
         }
         after_device_wrote();
@@ -236,7 +265,7 @@ impl Inbox {
         let Some(copy) = self.verified.get_mut(..self.geometry.len_of(header)) else {
             return false;
         };
-        self.region.read(at.offset + 16, copy).is_ok()
+        self.cursor.region().read(at.offset + 16, copy).is_ok()
             && checksum(self.epoch, at.position, header, copy) == claimed
     }
 
@@ -244,12 +273,12 @@ impl Inbox {
     pub(super) fn copy(&self, mut payload: &mut [u8]) -> Result<(), Violation> {
         let (len, offset) = (payload.len(), self.next().offset);
         let copied = match self.geometry.framing {
-            Framing::Immediate => self.region.read(offset + 8, payload).ok(),
+            Framing::Immediate => self.region().read(offset + 8, payload).ok(),
             Framing::Checksummed => {
                 self.verified.get(..len).map(|copy| payload.copy_from_slice(copy))
             }
             Framing::Stamped => self.geometry.pieces(len).try_for_each(|(start, len)| {
-                self.region.read(offset + start, payload.split_off_mut(..len)?).ok()
+                self.region().read(offset + start, payload.split_off_mut(..len)?).ok()
             }),
         };
         copied.ok_or(Violation::Length(len))
@@ -269,7 +298,7 @@ impl Inbox {
         };
         let skipped = START..START + stop.saturating_sub(end);
         for slot in inside.step_by(stride).chain(skipped.step_by(stride)) {
-            if let Some(word) = self.region.words().get(self.geometry.header_at(slot) / 8) {
+            if let Some(word) = self.region().words().get(self.geometry.header_at(slot) / 8) {
                 word.store(0, Relaxed);
             }
         }
@@ -281,7 +310,7 @@ impl Inbox {
     }
 
     fn word(&self, offset: usize) -> u64 {
-        self.region.words().get(offset / 8).map_or(0, |word| word.load(Acquire))
+        self.region().words().get(offset / 8).map_or(0, |word| word.load(Acquire))
     }
 }
 

@@ -9,6 +9,7 @@ use super::ring::SHORT;
 use super::send::Record;
 use super::{MailboxError, Violation};
 use crate::layout::{Dialect, Layout, Message};
+use crate::work::unlikely;
 
 const fn is_set<M: Message>() -> bool {
     M::CONTENTS.kinds().is_some()
@@ -81,9 +82,12 @@ impl Channel {
     ) -> Result<(), MailboxError> {
         let (version, len) = dialect.form(index).ok_or(MailboxError::PeerLacksKind { tag })?;
         T::DESCRIPTION.downgrade(value.bytes_mut(), version);
-        let sent = self.send_tagged(tag, value.bytes().get(..len).unwrap_or_default(), &[])?;
+        let sent = self.send_tagged(
+            is_set.then_some(tag),
+            value.bytes().get(..len).unwrap_or_default(),
+            &[],
+        )?;
         self.note_posted(1, sent);
-        self.counters.sent_bytes.add(if is_set { len as u64 } else { 0 });
         Ok(())
     }
 
@@ -104,6 +108,7 @@ impl Channel {
             )
         };
         let Some(message) = short else {
+            unlikely();
             // A second variable, so that the first can stay in registers.
             let mut message = None;
             return self.receive_any_message(dialect, &mut message).map(|()| message);
@@ -171,14 +176,13 @@ impl<'m> Writer<'m> for Sender<'_> {
     fn write<T: Layout>(self, index: usize, tag: u16, value: &'m T) -> Self::Output {
         let Self { channel, dialect, is_set, is_noted } = self;
         if (is_set || const { has_versions::<T>() }) && !dialect.is_current(index) {
-            return channel.send_older((index, tag), dialect, is_set, *value);
+            // Taken apart, so that the fast path's result need not join it in memory.
+            channel.send_older((index, tag), dialect, is_set, *value)?;
+            return Ok(());
         }
-        let sent = channel.send_tagged(tag, value.bytes(), &[])?;
+        let sent = channel.send_tagged(is_set.then_some(tag), value.bytes(), &[])?;
         if is_noted {
             channel.note_posted(1, sent);
-        }
-        if is_set {
-            channel.counters.sent_bytes.add(size_of::<T>() as u64);
         }
         Ok(())
     }
@@ -240,10 +244,9 @@ impl Reader for KindReader<'_> {
     #[inline(always)]
     fn read<T: Layout>(&mut self, index: usize) -> Option<T> {
         let mut value = is_plain::<T>(self.dialect, index).then(T::zeroed)?;
-        let (next, channel) = (self.channel.inbox.position + 1, &mut *self.channel);
-        channel.inbox.short_with(self.framing, self.header)?.copy(value.bytes_mut());
-        channel.counters.received_bytes.add(size_of::<T>() as u64);
-        channel.release(self.framing, self.header, next);
+        let channel = &mut *self.channel;
+        channel.inbox.short_with(self.framing, self.header).copy(value.bytes_mut());
+        channel.release_counting(self.framing, self.header, Some(size_of::<T>()));
         Some(value)
     }
 }

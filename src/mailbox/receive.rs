@@ -23,15 +23,15 @@ impl Channel {
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn take_short<T>(
         &mut self,
-        mut read: impl FnMut(&Inbox, Framing) -> Option<(u64, T)>,
+        read: impl FnOnce(&Inbox, Framing) -> Option<(u64, T)>,
     ) -> Option<T> {
         // Each mode has its own arm, so that the mode is tested for only once.
         if self.inbox.is_stamped {
-            self.take_as(Framing::Stamped, &mut read)
-        } else if self.inbox.geometry.framing == Framing::Checksummed {
-            self.take_as(Framing::Checksummed, &mut read)
+            self.take_as(Framing::Stamped, read)
+        } else if self.inbox.framing == Framing::Checksummed {
+            self.take_as(Framing::Checksummed, read)
         } else if matches!(self.is_announced(), Ok(true)) {
-            self.take_as(Framing::Immediate, &mut read)
+            self.take_as(Framing::Immediate, read)
         } else {
             // An error is kept, and the general path gives it.
             None
@@ -42,22 +42,22 @@ impl Channel {
     fn take_as<T>(
         &mut self,
         framing: Framing,
-        read: &mut impl FnMut(&Inbox, Framing) -> Option<(u64, T)>,
+        read: impl FnOnce(&Inbox, Framing) -> Option<(u64, T)>,
     ) -> Option<T> {
-        let next = self.inbox.position + 1;
         let (header, taken) = read(&self.inbox, framing)?;
-        self.release(framing, header, next);
+        self.release(framing, header);
         Some(taken)
     }
 
-    /// Takes the next record by the fast path, if it exactly fills `record` and is `wanted`.
+    /// Takes the next record by the fast path, if it exactly fills `record` and is `wanted`. The ring takes
+    /// records of that length.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn take_exact_if(
         &mut self,
         record: &mut [u8],
         wanted: impl Fn(&[u8]) -> bool,
     ) -> bool {
-        if record.len() > SHORT || record.len() > self.inbox.geometry.max_len {
+        if record.len() > SHORT {
             return false;
         }
         let taken = self.take_short(
@@ -73,17 +73,19 @@ impl Channel {
     }
 
     /// Copies the next record into `copy` by the fast path, and takes it if `accept`, which is told
-    /// where it lies, makes something of it.
+    /// where it lies, makes something of it. Its length is at least `shortest`, and may be more than
+    /// the ring's longest.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(crate) fn take_short_if<T>(
+    pub(crate) fn take_short_if<'c, T>(
         &mut self,
-        copy: &mut ShortRecord,
-        mut accept: impl FnMut(&ShortRecord, Range<usize>) -> Option<T>,
+        copy: &'c mut ShortRecord,
+        shortest: usize,
+        accept: impl FnOnce(&'c ShortRecord, Range<usize>) -> Option<T>,
     ) -> Option<T> {
         self.take_short(
             #[inline(always)]
-            |inbox, framing| {
-                let (header, start) = inbox.copy_short(framing, copy)?;
+            move |inbox, framing| {
+                let (header, start) = inbox.copy_short(framing, copy, shortest)?;
                 Some((header, accept(copy, start..start + Header::len_of(header))?))
             },
         )
@@ -115,8 +117,10 @@ impl Channel {
         &mut self,
         buffer: &mut [u8],
     ) -> Result<Option<Range<usize>>, MailboxError> {
+        let longest = self.inbox.geometry.max_len;
         if let Some(copy) = buffer.first_chunk_mut()
-            && let Some(record) = self.take_short_if(copy, |_, record| Some(record))
+            && let Some(record) =
+                self.take_short_if(copy, 0, |_, record| (record.len() <= longest).then_some(record))
         {
             return Ok(Some(record));
         }
@@ -225,21 +229,33 @@ impl Channel {
         if slots > 1 || self.inbox.geometry.framing == Framing::Checksummed {
             self.inbox.scrub(slots);
         }
-        self.release(self.inbox.geometry.framing, header, self.inbox.position + slots as u64);
+        if slots > 1 {
+            self.inbox.position += slots as u64 - 1;
+            self.inbox.cursor.halt();
+        }
+        self.release(self.inbox.geometry.framing, header);
     }
 
-    /// Gives the next record's slots, which end at `position`, back to the peer.
+    /// Gives the next record's slot back to the peer.
     #[inline(always)]
-    pub(super) fn release(&mut self, framing: Framing, header: u64, position: u64) {
+    pub(super) fn release(&mut self, framing: Framing, header: u64) {
+        self.release_counting(framing, header, None);
+    }
+
+    /// The same, for a record whose `bytes` are not known from the count of records.
+    #[inline(always)]
+    pub(super) fn release_counting(&mut self, framing: Framing, header: u64, bytes: Option<usize>) {
         if framing == Framing::Immediate {
             self.inbox.announced -= 1;
         }
         // The copy must be finished before any credit lets the peer overwrite its source.
         before_device_overwrites();
-        self.inbox.position = position;
+        self.inbox.position += 1;
         self.credit_window.latest = header;
-        self.counters.received.add(1);
-        if position >= self.credit_window.quiet_until {
+        let counters = &*self.counters;
+        counters.received.add(1);
+        bytes.inspect(|&bytes| counters.received_bytes.add(bytes as u64));
+        if !self.inbox.cursor.step() {
             self.finish_release();
         }
     }

@@ -1,4 +1,4 @@
-//! Sending. A short record is framed on the stack and goes inline; others go by way of the mirror.
+//! Sending. A short record goes inline; others go by way of the mirror.
 
 use core::ops::Range;
 
@@ -41,14 +41,15 @@ impl Channel {
     /// Sends `head` and `body` as one record, whose length the caller has checked.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn send(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
-        self.send_tagged(0, head, body).map(drop)
+        self.send_tagged(None, head, body).map(drop)
     }
 
-    /// Also gives how many records have been sent, with this one.
+    /// Also gives how many records have been sent, with this one. A set's record has a `tag`, and its bytes are
+    /// counted.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn send_tagged(
         &mut self,
-        tag: u16,
+        tag: Option<u16>,
         head: &[u8],
         body: &[u8],
     ) -> Result<u64, MailboxError> {
@@ -62,62 +63,59 @@ impl Channel {
     /// it does not apply, and that nothing was done.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn send_if_clear(&mut self, head: &[u8], body: &[u8]) -> bool {
-        head.len() + body.len() <= SHORT && self.send_short::<true>(0, head, body).is_ok()
+        head.len() + body.len() <= SHORT && self.send_short::<true>(None, head, body).is_ok()
     }
 
     /// With `FAST_ONLY` it gives `Full` in place of leaving the fast path.
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn send_short<const FAST_ONLY: bool>(
         &mut self,
-        tag: u16,
+        tag: Option<u16>,
         head: &[u8],
         body: &[u8],
     ) -> Result<u64, MailboxError> {
-        let len = head.len() + body.len();
-        loop {
-            let outbox = &self.outbox;
-            let (position, credit) = (outbox.position, self.inbox.position);
-            let header = outbox.short_header(len, tag, credit);
-            if position < outbox.inline_limits.stamped {
-                let to = outbox.short_target(SHORT - len, len + 8);
-                self.post_short::<FAST_ONLY>([head, body, &header], to, false)?;
-            } else if position < outbox.inline_limits.immediate {
-                let to = outbox.short_target(0, len + 8);
-                self.post_short::<FAST_ONLY>([&header, head, body], to, true)?;
-            } else if FAST_ONLY {
-                return Err(MailboxError::Full);
-            } else if position < outbox.inline_limits.checksummed {
-                if len > SHORT - 8 {
-                    break;
-                }
-                let (mut frame, word) = ([0; 64], u64::from_le_bytes(header));
-                let payload = join(&mut frame, [head, body, &[]]);
-                let checksum = checksum(outbox.epoch, position, word, payload);
-                let to = outbox.short_target(0, len + 16);
-                self.post_short::<FAST_ONLY>(
-                    [&header, &checksum.to_le_bytes(), payload],
-                    to,
-                    false,
-                )?;
-            } else if self.raise_inline_limits()? {
-                continue;
-            } else {
-                break;
+        let (len, outbox) = (head.len() + body.len(), &self.outbox);
+        let (position, credit) = (outbox.position, self.inbox.position);
+        let header = || outbox.short_header(len, tag.unwrap_or(0), credit);
+        if position < outbox.inline_limits.stamped {
+            let to = outbox.short_target(SHORT - len, len + 8);
+            self.post_short::<FAST_ONLY>([head, body, &header()], to, false)?;
+        } else if position < outbox.inline_limits.immediate {
+            let to = outbox.short_target(0, len + 8);
+            self.post_short::<FAST_ONLY>([&header(), head, body], to, true)?;
+        } else if FAST_ONLY {
+            return Err(MailboxError::Full);
+        } else {
+            // A copy, so that the parts need not be in memory or outlast a call on the paths above.
+            let mut frame = [0; 64];
+            let payload = join(&mut frame, [head, body, &[]]);
+            if position >= outbox.inline_limits.checksummed || len > SHORT - 8 {
+                return self.send_past_limits(tag, payload);
             }
-            // Both are read afresh, which is cheaper than keeping them while the WQE is built.
-            self.outbox.position += 1;
-            return Ok(self.count_sent(1));
+            let checksum = checksum(outbox.epoch, position, u64::from_le_bytes(header()), payload);
+            let to = outbox.short_target(0, len + 16);
+            self.post_short::<FAST_ONLY>([&header(), &checksum.to_le_bytes(), payload], to, false)?;
         }
-        // A copy, so that the parts need not be in memory on the paths above.
-        self.send_long(tag, [join(&mut [0; 64], [head, body, &[]]), &[]])
+        // Both are read afresh, which is cheaper than keeping them while the WQE is built.
+        self.outbox.position += 1;
+        self.credit_window.reported = self.inbox.position;
+        let counters = &*self.counters;
+        tag.inspect(|_| counters.sent_bytes.add(len as u64));
+        Ok(counters.sent.add_and_get(1))
     }
 
-    /// Finds room for a short record. False if it cannot go inline.
+    /// Finds room for a short record, and sends it inline if it can go so.
     #[cold]
     #[inline(never)]
-    fn raise_inline_limits(&mut self) -> Result<bool, MailboxError> {
+    fn send_past_limits(&mut self, tag: Option<u16>, record: &[u8]) -> Result<u64, MailboxError> {
         self.reserve(1)?;
-        Ok(self.outbox.raise_inline_limits())
+        let is_checksummed = self.outbox.geometry.framing == Framing::Checksummed;
+        if self.outbox.raise_inline_limits()
+            && record.len() <= SHORT - 8 * usize::from(is_checksummed)
+        {
+            return self.send_short::<false>(tag, record, &[]);
+        }
+        self.send_long(tag, [record, &[]])
     }
 
     /// WRITEs `parts` inline. End to end they fill `to`, which is at most 64 bytes.
@@ -128,14 +126,12 @@ impl Channel {
         to: RemoteSpan,
         announce: bool,
     ) -> Result<(), MailboxError> {
-        let (mut frame, queue) = ([0; 64], &self.qp.send);
-        let work = op::write(Inline(join(&mut frame, parts)), to);
-        if if announce { queue.try_post(work.immediate(1)) } else { queue.try_post(work) } {
+        let queue = &self.qp.send;
+        if queue.try_write(parts, to, announce.then_some(1)) {
             return Ok(());
         } else if FAST_ONLY {
             return Err(MailboxError::Full);
         }
-        // A second frame, so that the first is never lent to code that is out of line.
         let mut frame = [0; 64];
         let work = op::write(Inline(join(&mut frame, parts)), to);
         let posted = if announce { queue.post(work.immediate(1)) } else { queue.post(work) };
@@ -146,12 +142,14 @@ impl Channel {
     }
 
     #[inline(never)]
-    fn send_long(&mut self, tag: u16, parts: [&[u8]; 2]) -> Result<u64, MailboxError> {
-        let record = Record { tag, parts };
+    fn send_long(&mut self, tag: Option<u16>, parts: [&[u8]; 2]) -> Result<u64, MailboxError> {
+        let record = Record { tag: tag.unwrap_or(0), parts };
         self.reserve(self.outbox.geometry.slots_for(record.len()))?;
         let start = self.outbox.next();
         let run = self.stage(start, &mut [record].into_iter().peekable());
-        self.post(&run).map(|()| self.sent())
+        self.post(&run)?;
+        tag.inspect(|_| self.counters.sent_bytes.add(record.len() as u64));
+        Ok(self.sent())
     }
 
     /// Sends as many of `records` as there is room for, with one doorbell, and says how many. The
@@ -258,13 +256,8 @@ impl Channel {
 
     fn commit(&mut self, run: &RecordRun) {
         self.outbox.position = run.next.position;
-        self.count_sent(run.records.into());
-    }
-
-    #[inline(always)]
-    fn count_sent(&mut self, records: u64) -> u64 {
         self.credit_window.reported = self.inbox.position;
-        self.counters.sent.add_and_get(records)
+        self.counters.sent.add(run.records.into());
     }
 }
 

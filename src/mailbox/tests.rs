@@ -142,7 +142,7 @@ fn random_rubbish_in_a_ring_never_panics_or_gives_an_overlong_record() {
         let arrival = Arrival::ALL[round % 3];
         let (mut wild, mut victim) = pair::<Records>(&worker, arrival);
         let header = Header::pack(random.u32(..310), 0, 1);
-        for word in victim.channel.inbox.region.words() {
+        for word in victim.channel.inbox.region().words() {
             let near_miss = Header::pack(random.u32(..400), random.u64(..3), random.u8(..3));
             let rubbish = if random.bool() { near_miss } else { random.u64(..) };
             word.store(if random.u8(..8) == 0 { rubbish } else { header }, Relaxed);
@@ -165,7 +165,7 @@ fn random_rubbish_in_a_ring_never_panics_or_gives_an_overlong_record() {
 
 fn first_slot(records: &Records) -> [u8; 64] {
     let mut slot = [0; 64];
-    records.channel.inbox.region.read(START, &mut slot).unwrap();
+    records.channel.inbox.region().read(START, &mut slot).unwrap();
     slot
 }
 
@@ -193,7 +193,7 @@ fn a_checksummed_record_is_refused_with_any_of_its_bytes_missing() {
         for (bit, &byte) in changed.iter().enumerate() {
             slot[byte] = if placed >> bit & 1 == 1 { new[byte] } else { old[byte] };
         }
-        receiver.channel.inbox.region.write(START, &slot).unwrap();
+        receiver.channel.inbox.region().write(START, &slot).unwrap();
         assert_eq!(receiver.try_recv(), Ok((placed == all).then_some(&b"fresh!"[..])));
     }
 }
@@ -205,7 +205,7 @@ fn a_checksummed_record_of_another_connection_does_not_verify() {
     earlier.try_send(b"old news").unwrap();
     sim.settle();
     let (_sender, mut receiver) = pair::<Records>(&worker, Arrival::Checksummed);
-    receiver.channel.inbox.region.write(START, &first_slot(&heard)).unwrap();
+    receiver.channel.inbox.region().write(START, &first_slot(&heard)).unwrap();
     assert_eq!(receiver.try_recv(), Ok(None));
     assert_eq!(receiver.stats().incomplete_polls, 1);
 }
@@ -225,7 +225,7 @@ fn an_unknown_kind_is_reported_and_skipped_and_a_wrong_length_ends_the_connectio
             (pair::<Messages<Pair>>(&worker, arrival), FanIn::<Messages<Pair>>::new(&worker));
         let peer = fan_in.insert(victim);
         for len in [0, 8, 96] {
-            liar.channel.send_tagged(9, &[1; 96][..len], &[]).unwrap();
+            liar.channel.send_tagged(Some(9), &[1; 96][..len], &[]).unwrap();
             liar.try_send(&Pair::Word(7)).unwrap();
             assert_eq!(
                 fan_in.recv(patience).unwrap_err().error,
@@ -234,7 +234,7 @@ fn an_unknown_kind_is_reported_and_skipped_and_a_wrong_length_ends_the_connectio
             assert_eq!(fan_in.recv(patience), Ok(Some((peer, Pair::Word(7)))));
         }
         assert_eq!(fan_in.get(peer).unwrap().stats().unknown_kinds, 3);
-        liar.channel.send_tagged(2, &[1; 8], &[]).unwrap();
+        liar.channel.send_tagged(Some(2), &[1; 8], &[]).unwrap();
         assert_eq!(
             fan_in.recv(patience).unwrap_err().error,
             MailboxError::Protocol(Violation::Length(8))

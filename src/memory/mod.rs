@@ -7,6 +7,7 @@
 //! this process at all.
 
 mod buffer;
+mod cursor;
 mod device;
 mod device_pool;
 mod domain;
@@ -22,6 +23,7 @@ mod word;
 
 pub use buffer::{Buffer, Buffers};
 pub(crate) use buffer::{BufferChain, BufferQueue};
+pub(crate) use cursor::{Cursor, Line};
 pub use device::DeviceMemory;
 pub use device_pool::{DeviceBuffer, DevicePool};
 pub use domain::Domain;

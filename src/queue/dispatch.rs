@@ -1,6 +1,8 @@
 //! Handing each CQE to the queue pair that it names.
 
+use super::burst;
 use super::completion::CqPool;
+use super::directory::Directory;
 use super::{ReadyLists, WorkQueues};
 use crate::backend::{CqRing, Cqe, Detail, Doorbells, Side};
 use crate::device::Object;
@@ -10,16 +12,12 @@ use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::ffi::c_int;
 use core::ptr;
-use hashbrown::HashMap;
-
-/// The most CQEs that are read before any is handed over.
-const BURST: usize = 32;
 
 /// What the queues of one worker share: a channel, a doorbell register, and a way to find each other.
 ///
 /// None of its `RefCell`s is borrowed across a call to the program's own code.
 pub(crate) struct Dispatcher {
-    queue_pairs: RefCell<HashMap<u32, Rc<WorkQueues>>>,
+    queue_pairs: RefCell<Directory>,
     /// By [`Side`].
     rings: [RefCell<Vec<Rc<CqRing>>>; 2],
     pools: [[CqPool; Detail::KINDS]; 2],
@@ -76,20 +74,20 @@ impl Dispatcher {
     }
 
     pub(super) fn add_queue_pair(&self, queues: &Rc<WorkQueues>) {
-        self.queue_pairs.borrow_mut().insert(queues.number(), Rc::clone(queues));
+        self.queue_pairs.borrow_mut().insert(queues);
     }
 
     pub(super) fn remove_queue_pair(&self, number: u32) {
-        self.queue_pairs.borrow_mut().remove(&number);
+        self.queue_pairs.borrow_mut().remove(number);
     }
 
     pub fn queue_pair(&self, number: u32) -> Option<Rc<WorkQueues>> {
-        self.queue_pairs.borrow().get(&number).cloned()
+        self.queue_pairs.borrow().get(number).cloned()
     }
 
     /// All of them, by number, so that a seeded run repeats.
     pub fn queue_pairs(&self) -> Vec<Rc<WorkQueues>> {
-        let mut all: Vec<_> = self.queue_pairs.borrow().values().cloned().collect();
+        let mut all: Vec<_> = self.queue_pairs.borrow().iter().cloned().collect();
         all.sort_unstable_by_key(|queues| queues.number());
         all
     }
@@ -142,9 +140,9 @@ impl Dispatcher {
     #[inline(never)]
     pub(super) fn dispatch(&self, ring: &CqRing) {
         let Some(mut first) = ring.next() else { return };
-        for _ in 0..ring.entries.div_ceil(BURST) {
+        for _ in 0..ring.entries.div_ceil(burst::MOST) {
             let Some(second) = ring.next() else { break };
-            self.dispatch_burst(ring, [first, second]);
+            burst::dispatch(&self.queue_pairs.borrow(), ring, [first, second]);
             match ring.next() {
                 Some(next) => first = next,
                 None => return,
@@ -153,34 +151,8 @@ impl Dispatcher {
         self.deliver(ring.side, first);
     }
 
-    /// Hands over these two and the CQEs behind them. With many queue pairs little of their state is
-    /// in the cache, so each step is taken for the whole burst, and its misses overlap.
-    #[inline(never)]
-    fn dispatch_burst(&self, ring: &CqRing, first: [Cqe; 2]) {
-        let queue_pairs = self.queue_pairs.borrow();
-        let (mut burst, mut len) = ([const { None }; BURST], 0);
-        let cqes = first.into_iter().chain(core::iter::from_fn(|| ring.next()));
-        for (place, cqe) in burst.iter_mut().zip(cqes) {
-            *place = queue_pairs.get(&cqe.qpn()).map(|queues| {
-                queues.prefetch_for_receiving();
-                (&**queues, cqe)
-            });
-            len += 1;
-        }
-        let burst = &mut burst[..len];
-        if ring.side == Side::Receives {
-            burst.iter().flatten().for_each(|(queues, _)| queues.receive.prefetch_slots());
-            burst.iter().flatten().for_each(|(queues, cqe)| queues.receive.prefetch_for(cqe));
-        }
-        for (queues, cqe) in burst.iter_mut().filter_map(Option::take) {
-            if queues.take_in(ring.side, cqe) {
-                queues.readiness.announce();
-            }
-        }
-    }
-
     fn deliver(&self, side: Side, cqe: Cqe) {
-        if let Some(queues) = self.queue_pairs.borrow().get(&cqe.qpn())
+        if let Some(queues) = self.queue_pairs.borrow().get(cqe.qpn())
             && queues.take_in(side, cqe)
         {
             queues.readiness.announce();

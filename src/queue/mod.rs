@@ -6,7 +6,9 @@
 //! that owner has looked.
 
 mod batch;
+mod burst;
 mod completion;
+mod directory;
 mod dispatch;
 mod health;
 mod landing;

@@ -144,16 +144,17 @@ impl Readiness {
     }
 
     /// Tells its owner, its task and its futures, and the program by an event.
-    #[inline]
+    #[inline(always)]
     pub fn announce(&self) {
         self.raise_event();
         self.mark();
     }
 
     /// Tells all but the program, which has just used the endpoint itself.
-    #[inline]
+    #[inline(always)]
     pub fn mark(&self) {
-        if let Some(owner) = &*self.owner.borrow() {
+        // An exclusive borrow is the cheaper.
+        if let Some(owner) = &*self.owner.borrow_mut() {
             self.lists.mark(owner);
         }
         if let Some(task) = self.task.get() {

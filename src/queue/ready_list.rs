@@ -1,6 +1,7 @@
 //! A queue of small keys, each of which is on it at most once.
 
 use super::Wakers;
+use crate::backend::CellVec;
 use alloc::rc::Rc;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
@@ -11,7 +12,7 @@ const END: u32 = u32::MAX;
 /// The members of one owner that have something for it, oldest first. Only adding a key allocates.
 pub(crate) struct ReadyList {
     /// By key. The queue runs through them.
-    nodes: RefCell<Vec<Node>>,
+    nodes: CellVec<Node>,
     first: Cell<u32>,
     last: Cell<u32>,
     /// How many keys are `Ready`.
@@ -27,7 +28,12 @@ struct Node {
     mark: Mark,
 }
 
+impl Node {
+    const IDLE: Self = Self { next: END, mark: Mark::Idle };
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
 enum Mark {
     Idle,
     Ready,
@@ -37,19 +43,15 @@ enum Mark {
 
 impl Default for ReadyList {
     fn default() -> Self {
-        let (nodes, len, free, wakers) = Default::default();
-        Self { nodes, first: END.into(), last: END.into(), len, free, wakers }
+        let (len, free, wakers) = Default::default();
+        Self { nodes: CellVec::new(), first: END.into(), last: END.into(), len, free, wakers }
     }
 }
 
 impl ReadyList {
     /// A key that is not in use. Keys count from 0, and are reused.
     pub fn add_key(&self) -> u32 {
-        self.free.borrow_mut().pop().unwrap_or_else(|| {
-            let mut nodes = self.nodes.borrow_mut();
-            nodes.push(Node { next: END, mark: Mark::Idle });
-            nodes.len() as u32 - 1
-        })
+        self.free.borrow_mut().pop().unwrap_or_else(|| self.nodes.push(Node::IDLE) as u32)
     }
 
     pub fn remove_key(&self, key: u32) {
@@ -60,25 +62,23 @@ impl ReadyList {
     /// Puts a key at the back, unless it is in the queue already.
     #[inline(always)]
     pub fn mark(&self, key: u32) {
-        let nodes = &mut *self.nodes.borrow_mut();
-        let Some(node) = nodes.get_mut(key as usize) else { return };
-        match core::mem::replace(&mut node.mark, Mark::Ready) {
-            Mark::Ready => return,
-            Mark::Withdrawn => {}
-            Mark::Idle => match nodes.get_mut(self.last.replace(key) as usize) {
-                Some(last) => last.next = key,
+        let Some(node) = self.node(key).filter(|node| node.mark != Mark::Ready) else { return };
+        self.nodes.set(key as usize, Node { mark: Mark::Ready, ..node });
+        if node.mark == Mark::Idle {
+            let last = self.last.get();
+            match self.node(last) {
+                Some(node) => self.nodes.set(last as usize, Node { next: key, ..node }),
                 None => self.first.set(key),
-            },
+            }
+            self.last.set(key);
         }
         self.len.set(self.len.get() + 1);
     }
 
     #[inline(always)]
     pub fn withdraw(&self, key: u32) {
-        if let Some(Node { mark: mark @ Mark::Ready, .. }) =
-            self.nodes.borrow_mut().get_mut(key as usize)
-        {
-            *mark = Mark::Withdrawn;
+        if let Some(node @ Node { mark: Mark::Ready, .. }) = self.node(key) {
+            self.nodes.set(key as usize, Node { mark: Mark::Withdrawn, ..node });
             self.len.set(self.len.get() - 1);
         }
     }
@@ -86,10 +86,8 @@ impl ReadyList {
     /// Takes the key that has been ready longest.
     #[inline(always)]
     pub fn pop(&self) -> Option<u32> {
-        let nodes = &mut *self.nodes.borrow_mut();
         loop {
-            let key = self.first.get();
-            if self.unlink(nodes.get_mut(key as usize)?) == Mark::Ready {
+            if let (key, Mark::Ready) = self.unlink_first()? {
                 self.len.set(self.len.get() - 1);
                 return Some(key);
             }
@@ -99,25 +97,28 @@ impl ReadyList {
     /// The key that [`pop`](Self::pop) would take.
     #[inline]
     pub fn front(&self) -> Option<u32> {
-        let nodes = &mut *self.nodes.borrow_mut();
-        loop {
-            let key = self.first.get();
-            match nodes.get_mut(key as usize)? {
-                Node { mark: Mark::Ready, .. } => return Some(key),
-                withdrawn => self.unlink(withdrawn),
-            };
+        while self.node(self.first.get())?.mark != Mark::Ready {
+            self.unlink_first();
         }
+        Some(self.first.get())
     }
 
-    /// Takes the first node out of the queue, and gives the mark that it had.
     #[inline(always)]
-    fn unlink(&self, first: &mut Node) -> Mark {
-        let Node { next, mark } = core::mem::replace(first, Node { next: END, mark: Mark::Idle });
+    fn node(&self, key: u32) -> Option<Node> {
+        self.nodes.get(key as usize)
+    }
+
+    /// Takes the first key out of the queue, and gives it with the mark that it had.
+    #[inline(always)]
+    fn unlink_first(&self) -> Option<(u32, Mark)> {
+        let key = self.first.get();
+        let Node { next, mark } = self.node(key)?;
+        self.nodes.set(key as usize, Node::IDLE);
         self.first.set(next);
         if next == END {
             self.last.set(END);
         }
-        mark
+        Some((key, mark))
     }
 
     #[inline(always)]
@@ -135,7 +136,7 @@ impl ReadyList {
     pub fn keys(&self) -> impl Iterator<Item = u32> {
         let mut next = self.first.get();
         let step = move || {
-            let node = *self.nodes.borrow().get(next as usize)?;
+            let node = self.node(next)?;
             Some((core::mem::replace(&mut next, node.next), node.mark))
         };
         core::iter::from_fn(step).filter_map(|(key, mark)| (mark == Mark::Ready).then_some(key))

@@ -55,10 +55,11 @@ impl SendQueue {
         self.sender.post(work, self.reaper())
     }
 
-    /// Posts by BlueFlame if that fast path applies. `false` means that nothing was done or counted.
+    /// WRITEs `parts` inline and end to end, if the fast path applies. `false` means that nothing was done or
+    /// counted.
     #[inline(always)]
-    pub fn try_post<P: Source + Copy, K: Kind>(&self, work: Work<P, K>) -> bool {
-        self.sender.try_post(work)
+    pub fn try_write(&self, parts: [&[u8]; 3], to: RemoteSpan, immediate: Option<u32>) -> bool {
+        self.sender.try_write(parts, to, immediate)
     }
 
     /// Posts an empty signaled WRITE, whose completion ends all the work before it.

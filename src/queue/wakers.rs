@@ -1,7 +1,7 @@
 //! The futures that wait for one endpoint or one list.
 
 use alloc::vec::Vec;
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::task::Waker;
 
@@ -20,24 +20,30 @@ impl WaiterId {
 }
 
 #[derive(Default)]
-pub(crate) struct Wakers(RefCell<Vec<(WaiterId, Waker)>>);
+pub(crate) struct Wakers {
+    /// Spares the hot path a borrow.
+    has_any: Cell<bool>,
+    all: RefCell<Vec<(WaiterId, Waker)>>,
+}
 
 impl Wakers {
     /// Has `waker` woken once, in place of any other with this id.
     pub fn set(&self, id: WaiterId, waker: &Waker) {
         let is_same = |(other, old): &(WaiterId, Waker)| *other == id && old.will_wake(waker);
-        if !self.0.borrow().iter().any(is_same) {
+        if !self.all.borrow().iter().any(is_same) {
             // Cloning and dropping a waker run the executor's code, so neither is done under the borrow.
             let waker = waker.clone();
             self.remove(id);
-            self.0.borrow_mut().push((id, waker));
+            self.all.borrow_mut().push((id, waker));
+            self.has_any.set(true);
         }
     }
 
     pub fn remove(&self, id: WaiterId) {
-        let mut wakers = self.0.borrow_mut();
+        let mut wakers = self.all.borrow_mut();
         let removed = wakers.iter().position(|(other, _)| *other == id);
         let removed = removed.map(|index| wakers.swap_remove(index));
+        self.has_any.set(!wakers.is_empty());
         // Dropping a waker runs the executor's code.
         drop(wakers);
         drop(removed);
@@ -45,10 +51,11 @@ impl Wakers {
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.0.try_borrow().is_ok_and(|wakers| wakers.is_empty())
+        !self.has_any.get()
     }
 
     pub(super) fn move_to(&self, woken: &mut Vec<Waker>) {
-        woken.extend(self.0.borrow_mut().drain(..).map(|(_, waker)| waker));
+        woken.extend(self.all.borrow_mut().drain(..).map(|(_, waker)| waker));
+        self.has_any.set(false);
     }
 }

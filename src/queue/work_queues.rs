@@ -6,7 +6,7 @@ use super::send::SendQueue;
 use super::{Readiness, Reservation};
 use crate::backend::{Cqe, Parts, Poll, QpObject, Side};
 use crate::provider::{Handle, Route};
-use crate::work::{op, unlikely};
+use crate::work::{Outcome, op, unlikely};
 use crate::{Cause, Completion, Domain, Error, Failure, Placement, Received, RemoteSpan, Window};
 use alloc::rc::Rc;
 use alloc::vec::Vec;
@@ -147,7 +147,13 @@ impl WorkQueues {
             self.poll_recv_general()?;
         // Looked up here, where it is no work for a caller that never asks.
         let timestamp = self.receive.details().and_then(|details| details.timestamp);
-        Some(Received { id, len, immediate, is_write, outcome, buffer, timestamp })
+        let received =
+            |outcome| Received { id, len, immediate, is_write, outcome, buffer, timestamp };
+        // A failure leaves by a way of its own, so that the caller's test for one joins neither success.
+        Some(match outcome {
+            Outcome::Succeeded => received(Outcome::Succeeded),
+            Outcome::Failed(failure) => received(Outcome::Failed(core::hint::black_box(failure))),
+        })
     }
 
     #[inline(never)]
@@ -172,18 +178,23 @@ impl WorkQueues {
                 Some(immediate)
             }
             Poll::Empty => None,
-            Poll::Other(_) => self.poll_immediate_general(),
+            Poll::Other(_) => self.poll_immediate_taken_in(),
         }
+    }
+
+    /// Apart from the general path, whose frame would cost as much again.
+    #[inline(never)]
+    fn poll_immediate_taken_in(&self) -> Option<u32> {
+        let Some((immediate, len)) = self.receive.receiver.next_immediate_taken_in() else {
+            return self.poll_immediate_general();
+        };
+        self.receive.count(len as usize);
+        Some(immediate)
     }
 
     /// It passes over receives that have failed, since the queue pair's failure tells of them.
     #[inline(never)]
     fn poll_immediate_general(&self) -> Option<u32> {
-        let receive = &self.receive;
-        if let Some((immediate, len)) = receive.receiver.next_immediate_taken_in() {
-            receive.count(len as usize);
-            return Some(immediate);
-        }
         let mut ended = core::iter::from_fn(|| self.poll_recv());
         let immediate = ended.find(|received| received.result().is_ok())?.immediate();
         // This fails only on a failed queue pair.

@@ -174,11 +174,17 @@ impl<'w, S: Message, R: Message> Link<'w, S, R> {
         {
             return Ok(Some(message));
         }
-        self.drive();
-        self.dequeue()
+        // A second variable, so that the first can stay in registers.
+        let mut message = None;
+        self.drive_and_dequeue(&mut message).map(|()| message)
     }
 
     #[inline(never)]
+    fn drive_and_dequeue(&mut self, message: &mut Option<R>) -> Result<(), MailboxError> {
+        self.drive();
+        self.dequeue().map(|taken| *message = taken)
+    }
+
     fn dequeue(&mut self) -> Result<Option<R>, MailboxError> {
         let switch = &mut self.switch;
         let message = switch

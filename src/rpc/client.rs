@@ -56,16 +56,18 @@ impl<'w> Client<'w> {
         [first, body]: Parts<'_>,
         deadline: Deadline,
     ) -> Result<Call<'w, R>, RpcError> {
-        let deadline = deadline.on(self.session.worker());
-        let mut borrowed = self.session.borrow();
+        let (session, deadline) = (self.session.clone(), deadline.on(self.session.worker()));
+        let mut borrowed = session.borrow_after_tick();
         let Session { wire, caller, .. } = &mut *borrowed;
         if first.is_empty()
             && !wire.needs_upkeep
-            && !wire.channel.link.ticker.is_due()
-            && let Some(index) = caller.try_start(wire, label, body, deadline)
+            && let Some((index, is_watched)) = caller.try_start(wire, label, body, deadline)
         {
-            self.session.expect_reply(&borrowed, deadline);
-            return Ok(Call::new(Hold { session: self.session.clone(), index }));
+            if !is_watched || session.is_dormant() {
+                session.expect_reply(&mut borrowed, index, deadline);
+            }
+            drop(borrowed);
+            return Ok(Call::new(Hold { session, index }));
         }
         drop(borrowed);
         self.start((label, [first, body]), deadline).map(Call::new)

@@ -27,6 +27,8 @@ bitflags::bitflags! {
         /// Its reply may be large, so there has to be room in the budget.
         const NEEDS_ROOM = 1;
         const HEAD_FIRST = 2;
+        /// Its server discards stale requests.
+        const IF_FRESH = 4;
     }
 }
 
@@ -48,6 +50,7 @@ impl Stage {
 pub(super) const SMALL_REPLY: usize = 4096;
 
 /// No payload is as long as the most that this gives.
+#[inline(always)]
 pub(super) fn saturate(len: usize) -> u32 {
     len.try_into().unwrap_or(u32::MAX)
 }

@@ -144,10 +144,11 @@ impl<'a, 'w> Request<'a, 'w> {
         &mut self,
         label: u64,
     ) -> Option<(Q::Lent<'a>, OpenCall<'w>)> {
-        if label != self.label {
-            return None;
-        }
-        let (call, pulled) = self.unaccepted.0.take()?;
+        // Whether it was pulled is asked first, where the compiler still knows.
+        let (call, pulled) = match *self.unaccepted.0 {
+            Some((_, None)) if label == self.label => (self.unaccepted.0.take()?.0, None),
+            _ => self.unaccepted.0.take_if(|_| label == self.label)?,
+        };
         let payload = match (pulled, call.older::<Q>()) {
             (None, None) => Q::lend(Cow::Borrowed(self.lent)),
             (Some(pulled), None) => Q::lend(Cow::Owned(pulled)),

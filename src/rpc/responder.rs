@@ -1,7 +1,8 @@
 //! The means to answer a call, now or later.
 
+use core::fmt;
 use core::marker::PhantomData;
-use core::{fmt, mem};
+use core::mem::{self, ManuallyDrop};
 
 use bluebell_layouts::rpc::cause;
 
@@ -33,6 +34,21 @@ impl OpenCall<'_> {
     pub(super) fn older<Q: Payload + ?Sized>(&self) -> Option<Older> {
         let session = const { has_versions::<Q>() }.then(|| self.peer.session.borrow())?;
         session.wire.versions.older(session.callee.translation(self.index), Part::Request)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn progress(self) {
+        self.peer.session.progress();
+    }
+
+    /// The general path of a reply.
+    #[cold]
+    fn reply(mut self, parts: Parts<'_>) -> Result<(), RpcError> {
+        let index = self.take_slot();
+        self.peer.session.answer(|session| {
+            session.callee.reply(&mut session.wire, index, 0, Outbound::copied(parts))
+        })
     }
 
     #[cold]
@@ -131,20 +147,24 @@ impl<'w, R: Payload + ?Sized> Responder<'w, R> {
     }
 
     #[inline(always)]
-    pub(super) fn reply_parts(mut self, [first, body]: Parts<'_>) -> Result<(), RpcError> {
-        let (index, shared) = (self.call.take_slot(), &*self.call.peer.session);
-        let mut borrowed = shared.borrow();
+    pub(super) fn reply_parts(self, [first, body]: Parts<'_>) -> Result<(), RpcError> {
+        // With nothing to drop on unwinding it stays in registers. None of the program's code runs meanwhile.
+        let call = ManuallyDrop::new(self.call);
+        let mut borrowed = call.peer.session.borrow();
         let Session { wire, callee, .. } = &mut *borrowed;
-        if first.is_empty() && !wire.needs_upkeep && callee.try_reply(wire, index, body) {
+        if first.is_empty() && !wire.needs_upkeep && callee.try_reply(wire, call.index, body) {
             let is_due = wire.channel.link.ticker.is_due();
             drop(borrowed);
+            let mut call = ManuallyDrop::into_inner(call);
+            call.take_slot();
             if is_due {
-                shared.progress();
+                call.progress();
             }
             return Ok(());
         }
         drop(borrowed);
-        reply_in_general(shared, index, [first, body])
+        ManuallyDrop::into_inner(call).reply([first, body])?;
+        Ok(())
     }
 
     /// As [`reply`](Self::reply), and tells when the reply has reached `level`.
@@ -209,13 +229,6 @@ impl<R: BytePayload + ?Sized> Responder<'_, R> {
             session.callee.reply_from_device(&mut session.wire, index, head, buffer)
         })
     }
-}
-
-#[cold]
-fn reply_in_general(shared: &Shared, index: usize, parts: Parts<'_>) -> Result<(), RpcError> {
-    shared.answer(|session| {
-        session.callee.reply(&mut session.wire, index, 0, Outbound::copied(parts))
-    })
 }
 
 impl<'w, R: Payload + ?Sized> StreamResponder<'w, R> {

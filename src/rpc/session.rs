@@ -7,7 +7,7 @@
 use alloc::borrow::Cow;
 use alloc::boxed::Box;
 use alloc::vec;
-use core::ops::Range;
+use core::ops::{Deref, Range};
 use core::time::Duration;
 use core::{fmt, mem};
 
@@ -173,27 +173,28 @@ impl Session {
     }
 
     /// Fast path: admits the next message if it is a short request for one of `methods`, and gives its
-    /// slot, its label and its payload's place in `copy`. `None` means that this path does not apply.
+    /// slot, its label and its payload, which is in `copy`. `None` means that this path does not apply.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn next_short_request(
+    pub fn next_short_request<'c>(
         &mut self,
-        methods: &[AnyMethod],
-        copy: &mut ShortRecord,
-    ) -> Option<(usize, u64, Range<usize>)> {
+        methods: &impl Deref<Target = [AnyMethod]>,
+        copy: &'c mut ShortRecord,
+    ) -> Option<(usize, u64, &'c [u8])> {
         if self.wire.needs_upkeep {
             return None;
         }
         let admitted = self.wire.channel.take_short_if(
             copy,
+            HEADER,
             #[inline(always)]
             |copy, record| {
-                let (header, body) = Header::split_from(copy.get(record.clone())?)?;
+                let (header, body) = Header::split_from(copy.get(record)?)?;
                 let index = self.callee.admit(
                     (methods, self.wire.staging.account.budget()),
                     &header,
                     body.len(),
                 )?;
-                Some((index, header.label, record.start + HEADER..record.end))
+                Some((index, header.label, body))
             },
         );
         let admitted = admitted?;

@@ -303,10 +303,17 @@ impl Shared {
         self.has_news.take() | (self.traffic.replace(traffic) != traffic)
     }
 
+    #[inline(always)]
+    pub fn is_dormant(&self) -> bool {
+        self.is_dormant.get()
+    }
+
     /// For a call that the fast path has just started: the worker may have to set its timer earlier, or
     /// begin to poll for the reply.
-    #[inline(always)]
-    pub fn expect_reply(&self, session: &Session, deadline: Instant) {
+    #[cold]
+    #[inline(never)]
+    pub fn expect_reply(&self, session: &mut Session, index: usize, deadline: Instant) {
+        session.caller.watch(index, deadline);
         if deadline < self.deadline.get() || self.is_dormant.get() {
             self.set_timer(session);
         }

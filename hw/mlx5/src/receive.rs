@@ -77,6 +77,13 @@ impl ReceiveRing {
         self.segments
     }
 
+    /// Whether it has `last + 1` WQEs of one segment.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn is_simple(&self, last: u32) -> bool {
+        (self.index_mask == last) & (self.stride == UNIT_BYTES) & (self.segments == 1)
+    }
+
     #[inline(always)]
     fn wqe(&self, position: u32) -> *mut DataSegment {
         self.base.as_ptr().wrapping_byte_add((position & self.index_mask) as usize * self.stride)
@@ -87,6 +94,13 @@ impl ReceiveRing {
     #[inline(always)]
     pub fn prefetch(&self, position: u32) {
         crate::prefetch(self.wqe(position).cast::<u8>());
+        self.prefetch_record();
+    }
+
+    /// The same for [`post_again`](Self::post_again).
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn prefetch_record(&self) {
         self.record.prefetch();
     }
 

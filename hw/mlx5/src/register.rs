@@ -126,16 +126,17 @@ pub(crate) unsafe fn store(register: *mut Be64, word: Be64) {
     unsafe { VolatilePtr::new_restricted(WriteOnly, NonNull::new_unchecked(register)) }.write(word);
 }
 
-/// Copies one 64-byte block to a register with the stores of `mmio_memcpy_x64` (`util/mmio.h`).
-/// `memcpy` may store in any order or twice, which would break the burst up.
+/// Copies one 64-byte block to a register, in ascending order and each byte once, which `memcpy` does not
+/// promise. libmlx5 does so by words or with `st4` (`util/mmio.h`, `mmio_memcpy_x64`), and UCX 16 bytes at a
+/// time (`ib_mlx5.inl`, `uct_ib_mlx5_bf_copy_bb`).
 ///
-/// `known` is a copy of the block's first words, for a caller that still has them in registers.
+/// `known` is a copy of the block's first units, for a caller that still has them in registers.
 ///
 /// # Safety
 ///
 /// Both pointers are 8-aligned and valid for 64 bytes.
 #[inline(always)]
-pub(crate) unsafe fn copy_block(register: *mut Be64, block: *const Be64, known: &[Be64]) {
+pub(crate) unsafe fn copy_block(register: *mut Be64, block: *const Be64, known: &[[Be64; 2]]) {
     #[cfg(target_arch = "aarch64")]
     {
         let _ = known;
@@ -152,13 +153,41 @@ pub(crate) unsafe fn copy_block(register: *mut Be64, block: *const Be64, known: 
         }
     }
     #[cfg(not(target_arch = "aarch64"))]
-    for index in 0..8 {
-        // SAFETY: `index` stays within the 64 bytes that the caller vouches for at each end.
-        unsafe {
-            let word =
-                if let Some(&word) = known.get(index) { word } else { block.add(index).read() };
-            store(register.add(index), word);
+    // SAFETY: the four units are the 64 bytes that the caller vouches for at each end.
+    unsafe {
+        copy_unit::<0>(register, block, known);
+        copy_unit::<1>(register, block, known);
+        copy_unit::<2>(register, block, known);
+        copy_unit::<3>(register, block, known);
+    }
+}
+
+/// # Safety
+///
+/// As for [`copy_block`], and `UNIT` is below 4.
+#[cfg(not(target_arch = "aarch64"))]
+#[inline(always)]
+unsafe fn copy_unit<const UNIT: usize>(
+    register: *mut Be64,
+    block: *const Be64,
+    known: &[[Be64; 2]],
+) {
+    // SAFETY: the unit lies within the 64 bytes that the caller vouches for at each end.
+    unsafe {
+        let (known, unit) = (known.get(UNIT).copied(), block.cast::<[Be64; 2]>().add(UNIT));
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if known.is_none() {
+            return core::arch::asm!(
+                "movups [{register} + {offset}], {unit}",
+                register = in(reg) register,
+                offset = const UNIT * UNIT_BYTES,
+                unit = in(xmm_reg) core::arch::x86_64::_mm_loadu_si128(unit.cast()),
+                options(nostack, preserves_flags),
+            );
         }
+        let [first, second] = known.unwrap_or_else(|| unit.read());
+        store(register.add(2 * UNIT), first);
+        store(register.add(2 * UNIT + 1), second);
     }
 }
 

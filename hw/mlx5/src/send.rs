@@ -99,7 +99,7 @@ impl SendRing {
         let place = self.place(position);
         // SAFETY: `first` is a block of the ring, which only this CPU writes.
         let word = unsafe { place.first.cast::<ControlWord>().read() };
-        Wqe { place, units: word.units().into() }
+        Wqe { place, units: word.units().into(), has_bytes: true }
     }
 }
 
@@ -145,7 +145,7 @@ impl<'ring> Place<'ring> {
     /// blocks end before the ring does. The WQE will have at most [`wqe::MAX_UNITS`] units.
     #[inline(always)]
     pub unsafe fn begin<const WRAPS: bool>(self, header: &Header) -> WqeBuilder<'ring, WRAPS> {
-        let mut wqe = Wqe { place: self, units: 1 };
+        let mut wqe = Wqe { place: self, units: 1, has_bytes: false };
         if header.opcode.has_remote() {
             wqe.append(header.remote);
         }
@@ -246,30 +246,36 @@ impl<'ring, const WRAPS: bool> WqeBuilder<'ring, WRAPS> {
     /// Adds inline data, unless it is empty. Like libmlx5 it leaves the padding as it was.
     #[inline(always)]
     pub fn inline(&mut self, data: &[u8]) {
-        if data.is_empty() {
+        self.inline_parts([data]);
+    }
+
+    /// The same for data that lies in several places.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn inline_parts<const N: usize>(&mut self, parts: [&[u8]; N]) {
+        let len = parts.iter().map(|part| part.len()).sum();
+        if len == 0 {
             return;
         }
-        let header = InlineHeader::of(data.len());
         let ring = self.wqe.place.ring;
         let start = self.wqe.unit(self.wqe.units);
-        let payload = start.wrapping_add(size_of::<InlineHeader>());
-        let room = ring.base.addr().get() + ring.byte_mask + 1 - payload.addr();
-        // SAFETY: the caller of `begin` vouched for the WQE's blocks. The first copy stops at the
-        // ring's end and the second goes on from its start. `data` is borrowed, so is not the ring.
+        let mut to = start.wrapping_add(size_of::<InlineHeader>());
+        // SAFETY: the caller of `begin` vouched for the WQE's blocks. A copy that would pass the ring's end
+        // stops there, and goes on from its start. The parts are borrowed, so are not the ring.
         unsafe {
-            start.cast::<InlineHeader>().write(header);
-            if WRAPS && data.len() > room {
-                ptr::copy_nonoverlapping(data.as_ptr(), payload, room);
-                ptr::copy_nonoverlapping(
-                    data.as_ptr().add(room),
-                    ring.base.as_ptr(),
-                    data.len() - room,
-                );
-            } else {
-                ptr::copy_nonoverlapping(data.as_ptr(), payload, data.len());
+            start.cast::<InlineHeader>().write(InlineHeader::of(len));
+            for mut part in parts {
+                let room = ring.base.addr().get() + ring.byte_mask + 1 - to.addr();
+                if WRAPS && part.len() > room {
+                    ptr::copy_nonoverlapping(part.as_ptr(), to, room);
+                    (part, to) = (part.get_unchecked(room..), ring.base.as_ptr());
+                }
+                copy_bytes(part, to);
+                to = to.add(part.len());
             }
         }
-        self.wqe.units += wqe::inline_units(data.len());
+        self.wqe.units += wqe::inline_units(len);
+        self.wqe.has_bytes = true;
     }
 
     /// Writes the control segment. The device does not see the WQE until it is rung in.
@@ -288,11 +294,34 @@ impl<'ring, const WRAPS: bool> WqeBuilder<'ring, WRAPS> {
     }
 }
 
+/// Copies a few whole vectors without a call, and from the registers if that is where they are.
+///
+/// # Safety
+///
+/// `to` is writable for as many bytes, and is not among them.
+#[inline(always)]
+unsafe fn copy_bytes(bytes: &[u8], to: *mut u8) {
+    // SAFETY: the caller vouches for `to`, and neither access needs alignment.
+    unsafe {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        if bytes.len() & !0x30 == 0 {
+            use core::arch::x86_64::{_mm_loadu_si128, _mm_storeu_si128};
+            for at in [0, 16, 32].into_iter().take_while(|&at| at < bytes.len()) {
+                _mm_storeu_si128(to.add(at).cast(), _mm_loadu_si128(bytes.as_ptr().add(at).cast()));
+            }
+            return;
+        }
+        ptr::copy_nonoverlapping(bytes.as_ptr(), to, bytes.len());
+    }
+}
+
 /// A whole WQE in the ring.
 #[derive(Clone, Copy, Debug)]
 pub struct Wqe<'ring, const WRAPS: bool> {
     place: Place<'ring>,
     units: usize,
+    /// Whether its data may have been copied in, and so is in no register.
+    has_bytes: bool,
 }
 
 impl<'ring> Wqe<'ring, false> {
@@ -420,16 +449,15 @@ impl<const WRAPS: bool> Wqe<'_, WRAPS> {
     /// one [fits](Register::fits).
     #[inline(always)]
     pub unsafe fn ring_blueflame(&self, register: &Register) {
-        // Read before the barriers, these words come from the registers that they were built in.
+        // Read before the barriers, these units come from the registers that they were built in.
         // SAFETY: `first` is a block of the ring.
-        let known: [Be64; 6] = core::array::from_fn(|index| unsafe {
-            self.place.first.cast::<Be64>().add(index).read()
-        });
+        let known = unsafe { self.place.first.cast::<[[Be64; 2]; 3]>().read() };
+        let known = if self.has_bytes || WRAPS { &known[..2] } else { &known };
         self.place.ring.publish(self.end());
         let half = register.half();
         // SAFETY: the WQE fits, so its whole blocks fit in the half; `unit` stays inside the ring.
         unsafe {
-            register::copy_block(half, self.place.first.cast(), &known);
+            register::copy_block(half, self.place.first.cast(), known);
             for block in 1..wqe::blocks(self.units) {
                 let source = self.unit(block * BLOCK_BYTES / UNIT_BYTES);
                 register::copy_block(half.byte_add(block * BLOCK_BYTES), source.cast(), &[]);

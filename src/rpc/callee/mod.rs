@@ -16,7 +16,7 @@ use bluebell_layouts::rpc::{Excess, Header, Label, Limits, cause, flag, kind, ve
 
 use self::peer_clock::PeerClock;
 use super::detached::Detachment;
-use super::method::{Manner, Stage};
+use super::method::{Manner, Stage, saturate};
 use super::receipt::Outcome;
 use super::transfer::{Budget, Landed, Offered, Offers, Pulled, Pulls, Slab, Target};
 use super::versions::{Part, Translation};
@@ -37,17 +37,17 @@ bitflags::bitflags! {
         /// A large reply or item of its is among the offers.
         const EXPOSED = 1 << 3;
         const AWAITS_VERDICT = 1 << 4;
-        const CANCELLED = 1 << 5;
+        /// Its bytes are being READ into the application's buffer.
+        const FILLING = 1 << 5;
         /// Its payload is being pulled, or has been.
         const PULLING = 1 << 6;
         /// `receipt` is for the transmission of the answer in the slab.
         const AWAITS_POST = 1 << 7;
-        /// Its bytes are being READ into the application's buffer.
-        const FILLING = 1 << 8;
+        const CANCELLED = 1 << 8;
 
         const OWES = Self::OWES_ANSWER.bits() | Self::OWES_RELEASE.bits();
         /// A new request for the slot is a violation while any of these is left.
-        const HOLDS = 0b1_1111 | Self::FILLING.bits();
+        const HOLDS = 0b11_1111;
     }
 }
 
@@ -218,15 +218,18 @@ impl Callee {
         header: &Header,
         len: usize,
     ) -> Option<usize> {
+        #[inline(never)]
+        fn has_room(method: &AnyMethod, budget: &Budget) -> bool {
+            method.manner == Manner::NEEDS_ROOM && budget.is_open()
+        }
+
         let method = methods.get(usize::from(Label::unpack(header.label).subject))?;
         let index = usize::from(header.tag as u16);
         let slot = self.slots.get_mut(index)?;
         if method.label != header.label
-            || len > method.max_len as usize
+            || saturate(len) > method.max_len
             || !slot.admits(header)
-            || self.discards_stale
-            || !(method.manner.is_empty()
-                || (method.manner == Manner::NEEDS_ROOM && budget.is_open()))
+            || !(method.manner.is_empty() || has_room(method, budget))
         {
             return None;
         }

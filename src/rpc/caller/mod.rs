@@ -137,7 +137,8 @@ impl Caller {
         self.slots.get(index).is_none_or(Slot::has_news)
     }
 
-    /// Fast path: starts a call if a slot is free and its request can go now, in its message.
+    /// Fast path: starts a call if a slot is free and its request can go now, in its message. Gives the slot, and
+    /// whether a timer is already set for no later than `deadline`. If not, [`watch`](Self::watch) the call.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn try_start(
         &mut self,
@@ -145,16 +146,21 @@ impl Caller {
         label: u64,
         body: &[u8],
         deadline: Instant,
-    ) -> Option<usize> {
+    ) -> Option<(usize, bool)> {
         let index = usize::from(self.free.first);
         let slot = self.slots.get_mut(index)?;
         if !wire.try_send(Header { tag: slot.tag, context: deadline.as_nanos(), label }, body) {
             return None;
         }
+        let is_watched = deadline >= slot.deadline;
         self.free.occupy(slot, CallState::Sent, deadline);
-        self.timeouts.watch(index, deadline);
         wire.counters.calls.add(1);
-        Some(index)
+        Some((index, is_watched))
+    }
+
+    #[inline]
+    pub fn watch(&mut self, index: usize, deadline: Instant) {
+        self.timeouts.watch(index, deadline);
     }
 
     /// Reserves a slot and sends or holds the request, or does neither. Nothing goes if the wire `is_owed` other
@@ -348,10 +354,14 @@ impl Caller {
             for index in due {
                 match &self.slots[index] {
                     slot if !slot.is_awaited() && !slot.is_recalling => {}
-                    slot if now < slot.deadline => self.timeouts.watch(index, slot.deadline),
+                    slot if now < slot.deadline => {
+                        self.timeouts.watch(index, slot.deadline);
+                        continue;
+                    }
                     slot if !slot.is_awaited() => self.stop_awaiting_recall(wire, index),
                     _ => self.give_up(wire, index, RpcError::TimedOut),
                 }
+                self.slots[index].deadline = Instant::MAX;
             }
         }
     }

@@ -53,6 +53,7 @@ pub(super) enum Verdict {
 pub(super) struct Slot {
     /// Of the call in the slot, or of the next one.
     pub tag: u64,
+    /// Of the call in the slot or of the last, for as long as the timeouts watch it. Then it is `Instant::MAX`.
     pub deadline: Instant,
     pub next_free: u16,
     pub state: CallState,

@@ -31,8 +31,7 @@ pub struct Server<'w> {
     connections: Connections<'w>,
     /// By id.
     methods: Vec<AnyMethod>,
-    /// Where the current request lies, unless it took the fast path.
-    buffer: Vec<u8>,
+    general: General,
     short: Short,
     discards_stale: bool,
     counters: Arc<RpcCounters>,
@@ -69,6 +68,7 @@ impl<'w> Server<'w> {
             self.methods.resize(id + 1, AnyMethod::UNSERVED);
         }
         self.methods[id] = AnyMethod { max_len: method.max_len.min(saturate(max_len)), ..method };
+        self.methods[id].manner.set(Manner::IF_FRESH, self.discards_stale);
         self
     }
 
@@ -112,6 +112,8 @@ impl<'w> Server<'w> {
     /// [`is_cancelled`](super::Responder::is_cancelled) again before it acts.
     pub fn discard_stale_requests(&mut self, discard: bool) -> &mut Self {
         self.discards_stale = discard;
+        let served = self.methods.iter_mut().filter(|method| **method != AnyMethod::UNSERVED);
+        served.for_each(|method| method.manner.set(Manner::IF_FRESH, discard));
         for peer in self.clients() {
             peer.session.borrow().callee.discards_stale = discard;
         }
@@ -126,7 +128,7 @@ impl<'w> Server<'w> {
         if session.callee.service() != Service::Served {
             session.wire.counters = self.counters.clone();
             session.callee.discards_stale = self.discards_stale;
-            self.buffer.resize(self.buffer.len().max(session.wire.channel.max_record()), 0);
+            self.general.0.resize(self.general.0.len().max(session.wire.channel.max_record()), 0);
             drop(session);
             self.connections.add(peer.clone());
         } else {
@@ -144,14 +146,14 @@ impl<'w> Server<'w> {
                 .borrow_after_tick()
                 .next_short_request(&self.methods, &mut self.short.0);
             if let Some((index, label, payload)) = short {
-                let call = OpenCall { peer: peer.clone(), index };
+                let peer = peer.clone();
                 self.connections.served_in_turn();
-                let payload = Cow::Borrowed(self.short.0.get(payload).unwrap_or_default());
-                return Some(Request::new(call, label, payload));
+                let call = OpenCall { peer, index };
+                return Some(Request::new(call, label, Cow::Borrowed(payload)));
             }
         }
-        let (peer, admitted) = self.poll()?;
-        Some(self.lend(peer, admitted))
+        let found = self.general.poll(&mut self.connections, &self.methods)?;
+        Some(self.general.lend(found))
     }
 
     /// Waits until there is a request, the deadline passes or no connection is left.
@@ -159,7 +161,7 @@ impl<'w> Server<'w> {
     pub fn wait_request(&mut self, deadline: impl Into<Deadline>) -> Option<Request<'_, 'w>> {
         let deadline = deadline.into();
         self.connections.next_in_turn().inspect(|peer| peer.session.tick());
-        let (peer, admitted) = self.find_request().or_else(|| {
+        let found = self.find_request().or_else(|| {
             self.connections.waiter().wait(deadline, || match self.find_request() {
                 None if self.connections.clients().is_empty() => Attempt::Done(None),
                 None if self.connections.any_ready() => Attempt::Spin,
@@ -167,7 +169,7 @@ impl<'w> Server<'w> {
                 found => Attempt::Done(found),
             })?
         })?;
-        Some(self.lend(peer, admitted))
+        Some(self.general.lend(found))
     }
 
     /// [`Client::can_sleep`], for all its connections.
@@ -180,15 +182,15 @@ impl<'w> Server<'w> {
     pub async fn request(&mut self) -> Option<Request<'_, 'w>> {
         let found = poll_fn(|context| {
             self.connections.next_in_turn().inspect(|peer| peer.session.tick());
-            let found = self.poll();
+            let found = self.general.poll(&mut self.connections, &self.methods);
             if found.is_some() || self.connections.clients().is_empty() {
                 return Poll::Ready(found);
             }
             self.connections.wake_later(context.waker());
             Poll::Pending
         });
-        let (peer, admitted) = found.await?;
-        Some(self.lend(peer, admitted))
+        let found = found.await?;
+        Some(self.general.lend(found))
     }
 
     /// The connections that were alive when last polled.
@@ -206,28 +208,42 @@ impl<'w> Server<'w> {
         Reader::new(self.counters.clone())
     }
 
+    fn find_request(&mut self) -> Option<(Client<'w>, Admitted)> {
+        self.general.find(&mut self.connections, &self.methods)
+    }
+}
+
+/// Where a request lies that did not take the fast path.
+#[derive(Default)]
+struct General(Vec<u8>);
+
+impl General {
     /// Finds a request, and drives the workers if there is none.
     #[inline(never)]
-    fn poll(&mut self) -> Option<(Client<'w>, Admitted)> {
-        self.find_request().or_else(|| {
-            self.connections.progress();
+    fn poll<'w>(
+        &mut self,
+        connections: &mut Connections<'w>,
+        methods: &[AnyMethod],
+    ) -> Option<(Client<'w>, Admitted)> {
+        self.find(connections, methods).or_else(|| {
+            connections.progress();
             None
         })
     }
 
-    fn find_request(&mut self) -> Option<(Client<'w>, Admitted)> {
-        let (methods, buffer) = (&self.methods, &mut self.buffer);
-        self.connections.take_turns(|session| session.next_request(methods, buffer))
+    fn find<'w>(
+        &mut self,
+        connections: &mut Connections<'w>,
+        methods: &[AnyMethod],
+    ) -> Option<(Client<'w>, Admitted)> {
+        connections.take_turns(|session| session.next_request(methods, &mut self.0))
     }
 
     #[inline(always)]
-    fn lend(
-        &self,
-        peer: Client<'w>,
-        Admitted { index, label, payload }: Admitted,
-    ) -> Request<'_, 'w> {
+    fn lend<'w>(&self, (peer, admitted): (Client<'w>, Admitted)) -> Request<'_, 'w> {
+        let Admitted { index, label, payload } = admitted;
         let payload = match payload {
-            Payload::Lent(range) => Cow::Borrowed(self.buffer.get(range).unwrap_or_default()),
+            Payload::Lent(range) => Cow::Borrowed(self.0.get(range).unwrap_or_default()),
             Payload::Pulled(bytes) => Cow::Owned(bytes),
         };
         Request::new(OpenCall { peer, index }, label, payload)

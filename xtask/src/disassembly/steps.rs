@@ -167,8 +167,9 @@ fn access(cpu: Cpu, instruction: &Instruction, origin: &Origin) -> Option<Step> 
         (true, "record.rs", _) if in_file("receive.rs") => Step::ReceiveRecord,
         (true, "record.rs", _) if within("arm") => Step::ArmRecord,
         (true, "record.rs", _) => Step::ConsumerRecord,
-        (true, "register.rs", "store" | "copy_block") => register_store(instruction)?,
-        (true, "send.rs", "write_unit" | "inline" | "set_signaled" | "set_last_len")
+        (true, "register.rs", "store" | "copy_unit" | "copy_block") => register_store(instruction)?,
+        (true, "send.rs", "write_unit" | "inline_parts" | "copy_bytes")
+        | (true, "send.rs", "set_signaled" | "set_last_len")
         | (true, "receive.rs", "write_list") => Step::WqeStore,
         (false, "completion.rs", _) if callee == Some("load") => Step::OwnerLoad,
         (false, "completion.rs", _) if callee == Some("read") => Step::FieldLoad,
@@ -176,11 +177,12 @@ fn access(cpu: Cpu, instruction: &Instruction, origin: &Origin) -> Option<Step> 
     })
 }
 
-/// A store of a width that libmlx5 never uses has zero bytes, which no rule accepts.
+/// A store of a width that neither libmlx5 nor UCX uses has zero bytes, which no rule accepts.
 fn register_store(instruction: &Instruction) -> Option<Step> {
     let bytes = match (instruction.mnemonic.as_str(), &instruction.operands) {
         ("st4", _) => 64,
         ("mov", operands) if operands.starts_with("QWORD") => 8,
+        ("movups" | "movdqu", operands) if operands.starts_with("XMMWORD") => 16,
         ("str" | "stur", operands) if operands.starts_with('x') => 8,
         _ => 0,
     };

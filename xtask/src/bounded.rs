@@ -5,7 +5,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use rustix::process::Pid;
 
 use crate::workspace::show;
@@ -19,22 +19,29 @@ pub fn run(command: &mut Command, limit: Duration) -> Result<()> {
 
 /// Runs `command` to its end, then kills what it left running. Fails if it exceeds `limit`.
 pub fn status(command: &mut Command, limit: Duration) -> Result<ExitStatus> {
+    status_within(command, limit)?.with_context(|| {
+        format!("{} did not end within {} s", command.get_program().display(), limit.as_secs())
+    })
+}
+
+/// The same, but gives `None` if it exceeds `limit`.
+pub fn status_within(command: &mut Command, limit: Duration) -> Result<Option<ExitStatus>> {
     let group = Group::new()?;
     let mut child = command
         .process_group(Pid::from_child(&group.0).as_raw_pid())
         .stdin(Stdio::null())
         .spawn()
         .with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    let deadline = Instant::now() + limit;
-    while Instant::now() < deadline {
+    let start = Instant::now();
+    while start.elapsed() < limit {
         if let Some(status) = child.try_wait()? {
-            return Ok(status);
+            return Ok(Some(status));
         }
-        thread::sleep(Duration::from_millis(20));
+        thread::sleep((start.elapsed() / 8).min(Duration::from_millis(20)));
     }
     drop(group);
     child.wait()?;
-    bail!("{} did not end within {} s", command.get_program().display(), limit.as_secs())
+    Ok(None)
 }
 
 /// A process group whose leader kills it when its standard input closes. That also happens if

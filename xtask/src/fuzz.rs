@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::workspace::{self, cargo, output};
 
-const TARGETS: [&str; 5] = ["handshake", "ring", "rpc", "simulator", "decode"];
+const TARGETS: [&str; 6] = ["handshake", "ring", "rpc", "outlasting", "simulator", "decode"];
 
 /// Edge counters and traced comparisons, which need no nightly compiler, and every run-time check.
 const RUSTFLAGS: &str = "--cfg fuzzing -Cpasses=sancov-module \

@@ -13,6 +13,7 @@ mod install;
 mod layers;
 mod layout;
 mod memcheck;
+mod mutants;
 mod package;
 mod programs;
 mod rxe;
@@ -57,6 +58,8 @@ enum Task {
     Memcheck(memcheck::Args),
     /// Fuzz the parsers with libFuzzer
     Fuzz(fuzz::Args),
+    /// Count how many of a sample of mutants the tests catch
+    Mutants(mutants::Args),
     /// Check every message among many peers, under chaos, kills and reconnections
     Soak(soak::Args),
     /// Package every crate, then build a program and install the tool from that and from git
@@ -89,6 +92,7 @@ fn run(task: Task) -> Result<ExitCode> {
         Task::Aarch64(args) => aarch64::run(args)?,
         Task::Memcheck(args) => memcheck::run(args)?,
         Task::Fuzz(args) => fuzz::run(args)?,
+        Task::Mutants(args) => mutants::run(args)?,
         Task::Soak(args) => soak::run(args)?,
         Task::Package => package::check_all()?,
         Task::Rxe(args) => return rxe::run(args),

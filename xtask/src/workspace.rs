@@ -99,6 +99,12 @@ pub struct TestBinary {
 impl Artifacts {
     /// Builds whatever is out of date.
     pub fn build() -> Result<Self> {
+        let (tests, debug) = (Self::tests(cargo(), &["--workspace"])?, target().join("debug"));
+        Ok(Self { tool: debug.join("bluebell"), examples: debug.join("examples"), tests })
+    }
+
+    /// Has `cargo` build the tests that `selection` names.
+    pub fn tests(mut cargo: Command, selection: &[&str]) -> Result<Vec<TestBinary>> {
         #[derive(Deserialize)]
         struct Message {
             executable: PathBuf,
@@ -114,12 +120,8 @@ impl Artifacts {
             test: bool,
         }
 
-        let messages = output(cargo().args([
-            "test",
-            "--workspace",
-            "--no-run",
-            "--message-format=json-render-diagnostics",
-        ]))?;
+        cargo.args(["test", "--no-run", "--message-format=json-render-diagnostics"]);
+        let messages = output(cargo.args(selection))?;
         let tests = messages
             .lines()
             .filter_map(|line| serde_json::from_str::<Message>(line).ok())
@@ -127,8 +129,7 @@ impl Artifacts {
             .map(|message| TestBinary { name: message.target.name, path: message.executable });
         let mut tests: Vec<_> = tests.collect();
         tests.sort_by(|a, b| a.name.cmp(&b.name));
-        let debug = target().join("debug");
-        Ok(Self { tool: debug.join("bluebell"), examples: debug.join("examples"), tests })
+        Ok(tests)
     }
 
     /// The test binary called `name`.

@@ -1,0 +1,127 @@
+//! The tests of the woven tree, each in a process of its own, and which mutants each one reaches.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+use std::{fmt, fs, thread};
+
+use anyhow::{Result, ensure};
+
+use super::tree::Tree;
+use crate::bounded;
+use crate::test::LIMIT;
+use crate::workspace::{Artifacts, output};
+
+/// A mutant has hung a test that takes this many times as long as without it, and `GRACE` more.
+const SLOWDOWN: u32 = 5;
+const GRACE: Duration = Duration::from_secs(3);
+
+struct Test {
+    program: PathBuf,
+    name: String,
+    directory: PathBuf,
+}
+
+struct Trace {
+    took: Duration,
+    reaches: HashSet<usize>,
+}
+
+/// Its tests, the quickest first.
+pub struct Suite(Vec<(Test, Trace)>);
+
+pub enum Verdict {
+    /// By this test.
+    Failed(String),
+    Hung(String),
+    /// By this many tests that reach it.
+    Missed(usize),
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Failed(test) => write!(f, "fails {test}"),
+            Self::Hung(test) => write!(f, "hangs {test}"),
+            Self::Missed(tests) => write!(f, "MISSED by {tests} tests"),
+        }
+    }
+}
+
+impl Suite {
+    /// Builds the tests, and runs each with no mutant on.
+    pub fn trace(tree: &Tree) -> Result<Self> {
+        let mut tests = Vec::new();
+        let packages = ["--tests", "--package=bluebell", "--package=bluebell-mlx5"];
+        for binary in Artifacts::tests(tree.cargo(), &packages)? {
+            let list = output(Command::new(&binary.path).arg("--list"))?;
+            tests.extend(list.lines().filter_map(|line| line.strip_suffix(": test")).map(|name| {
+                Test {
+                    program: binary.path.clone(),
+                    name: name.into(),
+                    directory: tree.path.clone(),
+                }
+            }));
+        }
+        eprintln!("tracing {} tests", tests.len());
+        let traces = in_parallel(&tests, Test::trace)?;
+        let mut tests: Vec<_> = tests.into_iter().zip(traces).collect();
+        tests.sort_by_key(|(_, trace)| trace.took);
+        Ok(Self(tests))
+    }
+
+    pub fn try_mutant(&self, id: usize) -> Result<Verdict> {
+        let tests: Vec<_> =
+            self.0.iter().filter(|(_, trace)| trace.reaches.contains(&id)).collect();
+        for (test, trace) in &tests {
+            let mut command = test.command();
+            command.env("BLUEBELL_MUTANT", id.to_string());
+            match bounded::status_within(&mut command, trace.took * SLOWDOWN + GRACE)? {
+                Some(status) if status.success() => {}
+                Some(_) => return Ok(Verdict::Failed(test.name.clone())),
+                None => return Ok(Verdict::Hung(test.name.clone())),
+            }
+        }
+        Ok(Verdict::Missed(tests.len()))
+    }
+}
+
+impl Test {
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.program);
+        command.args(["--exact", &self.name]).current_dir(&self.directory);
+        command.env_remove("BLUEBELL_RIG").stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    }
+
+    fn trace(&self) -> Result<Trace> {
+        let (list, start) = (tempfile::NamedTempFile::new()?, Instant::now());
+        let status =
+            bounded::status(self.command().env("BLUEBELL_MUTANTS_REACHED", list.path()), LIMIT)?;
+        ensure!(status.success(), "{} fails with no mutant on", self.name);
+        let reaches =
+            fs::read_to_string(list)?.lines().map(str::parse).collect::<Result<_, _>>()?;
+        Ok(Trace { took: start.elapsed(), reaches })
+    }
+}
+
+/// Maps `items` on every core.
+pub fn in_parallel<T: Sync, U: Send>(
+    items: &[T],
+    map: impl Fn(&T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let indices = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+        indices.map_while(|index| Some((index, map(items.get(index)?)))).collect::<Vec<_>>()
+    };
+    let mut done: Vec<_> = thread::scope(|scope| {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let workers: Vec<_> = (0..cores).map(|_| scope.spawn(work)).collect();
+        workers.into_iter().flat_map(|worker| worker.join().expect("no worker panics")).collect()
+    });
+    done.sort_by_key(|(index, _)| *index);
+    done.into_iter().map(|(_, outcome)| outcome).collect()
+}

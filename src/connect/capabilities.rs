@@ -18,7 +18,7 @@ impl Capabilities {
     /// The ends tell each other their layouts, and so can agree on versions and name a difference.
     pub const CATALOGS: Self = Self(capability::CATALOGS);
     /// All that this release has.
-    pub(super) const OFFERED: Self = Self(Self::SIZES.0 | Self::TRANSFERS.0 | Self::CATALOGS.0);
+    pub const OFFERED: Self = Self(Self::SIZES.0 | Self::TRANSFERS.0 | Self::CATALOGS.0);
 
     pub fn has(self, feature: Self) -> bool {
         self.shared_with(feature) == feature

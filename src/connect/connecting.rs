@@ -163,10 +163,14 @@ impl<'w, E: Endpoint<'w>> Connecting<'w, E> {
         worker.wait(Instant::MAX, attempt).unwrap_or(Err(ConnectError::Ended))
     }
 
-    /// Ends as another handshake did, whose `transcript` and peer's `ready` record these are.
+    /// Ends as another handshake did, whose `transcript` and peer's ready record and catalog these are.
     #[cfg(test)]
-    pub(super) fn end_with(self, transcript: Transcript, ready: &[u8]) -> Result<E, ConnectError> {
-        self.link().inspect(|link| link.control().place_ready(ready));
+    pub(super) fn end_with(
+        self,
+        transcript: Transcript,
+        theirs: [&[u8]; 2],
+    ) -> Result<E, ConnectError> {
+        self.link().inspect(|link| link.control().place_ready(theirs));
         Ok(Self { transcript, ..self }.poll()?.expect("the ready record's tag was not accepted"))
     }
 

@@ -107,9 +107,10 @@ impl Control {
         catalog
     }
 
-    /// Puts a ready record where the peer would have.
+    /// Puts a ready record and a catalog where the peer would have.
     #[cfg(test)]
-    pub(super) fn place_ready(&self, ready: &[u8]) {
+    pub(super) fn place_ready(&self, [ready, catalog]: [&[u8]; 2]) {
+        self.region.write(CATALOG, catalog).unwrap();
         self.region.write(READY, ready).unwrap();
     }
 

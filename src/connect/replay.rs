@@ -2,7 +2,10 @@
 
 use super::exchange::SideChannel;
 use super::message::Transcript;
-use super::{ConnectError, ConnectOptions, Endpoint, LinkedQueue, Offer, Peer, Request};
+use super::{
+    Capabilities, ConnectError, ConnectOptions, Endpoint, LinkedQueue, Offer, Peer, Request,
+    catalog,
+};
 use crate::{QueuePair, Worker};
 use alloc::vec::Vec;
 use bluebell_layouts::Layout;
@@ -22,6 +25,8 @@ pub(crate) struct Handshake {
     pub initiator_ready: Vec<u8>,
     pub responder_ready: Vec<u8>,
     pub epoch: Vec<u8>,
+    pub initiator_catalog: Vec<u8>,
+    pub responder_catalog: Vec<u8>,
 }
 
 impl Handshake {
@@ -54,6 +59,8 @@ impl Handshake {
             let (second, first) = (second.wait().unwrap(), first.wait().unwrap());
             this.initiator_ready = second.link().control().ready().unwrap().bytes().into();
             this.responder_ready = first.link().control().ready().unwrap().bytes().into();
+            this.initiator_catalog = second.link().control().their_catalog();
+            this.responder_catalog = first.link().control().their_catalog();
             this.epoch = first.epoch().bytes().into();
         }
         this
@@ -65,7 +72,7 @@ impl Handshake {
         let connecting = request.accept::<E>(end.0, end.2).0?;
         let mut transcript = self.after(&self.hello, end.1);
         transcript.open(&self.reply)?;
-        connecting.end_with(transcript, &self.initiator_ready)
+        connecting.end_with(transcript, [&self.initiator_ready, &self.initiator_catalog])
     }
 
     /// Has a new initiator take the reply and the responder's ready record.
@@ -79,7 +86,7 @@ impl Handshake {
         };
         let connecting = offer.finish(&reply)?;
         assert_eq!(transcript.epoch().bytes(), self.epoch);
-        connecting.end_with(transcript, &self.responder_ready)
+        connecting.end_with(transcript, [&self.responder_ready, &self.responder_catalog])
     }
 
     fn carrier(&self) -> SideChannel {
@@ -98,29 +105,29 @@ impl Handshake {
 }
 
 impl<'w> LinkedQueue<'w> {
-    /// Connects `queue` to a bare queue pair, as if a handshake had ended with that `epoch` and
-    /// `control` page. It gives its own page.
+    /// Connects `queue` to a bare queue pair, as if a handshake had ended with that `epoch`, those
+    /// `capabilities` and that `control` page. It gives its own page.
     pub(crate) fn without_handshake<E: Endpoint<'w>>(
         (queue, options): (QueuePair<'w>, &E::Options),
         (peer, control): (&mut QueuePair<'w>, ControlKey),
-        epoch: u64,
+        (epoch, capabilities, is_initiator): (u64, Capabilities, bool),
     ) -> (Self, ControlKey) {
         peer.connect(&queue.address()).unwrap();
         let (address, greeting) = (peer.address(), Default::default());
-        let peer = Peer {
-            address,
-            socket: None,
-            greeting,
-            keepalive_ms: 0,
-            capabilities: Default::default(),
-            catalog_len: 0,
-        };
+        let peer =
+            Peer { address, socket: None, greeting, keepalive_ms: 0, capabilities, catalog_len: 0 };
         let quiet = ConnectOptions::new().keepalive(None);
         let mut linked = Self::new::<E>(queue, &quiet, options, peer).unwrap();
         let link = &mut linked.link;
-        link.begin(epoch, true);
+        link.begin(epoch, is_initiator);
         link.control().set_peer(control);
         let ours = link.control().key();
         (linked, ours)
+    }
+
+    /// Has each take the other's catalog.
+    pub(crate) fn exchange_catalogs(&mut self, other: &mut Self) {
+        catalog::agree(&mut self.topics, &other.catalog).unwrap();
+        catalog::agree(&mut other.topics, &self.catalog).unwrap();
     }
 }

@@ -64,6 +64,13 @@ impl<'w, S: Message, R: Message> Link<'w, S, R> {
         })
     }
 
+    /// Gives a new link the session that a fixture has.
+    #[cfg(test)]
+    pub(crate) fn in_session(mut self, session: [u64; 2]) -> Self {
+        self.switch = Switch::new(session, self.capacity());
+        self
+    }
+
     /// Keeps a path from `worker`, of any device on this thread, to the link that listens at `address`.
     ///
     /// The options' [keepalive](ConnectOptions::keepalive) says how soon a silent failure is found. A call that

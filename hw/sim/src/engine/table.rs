@@ -2,29 +2,28 @@
 
 use std::ops::{Index, IndexMut};
 
+use slab::Slab;
+
 use crate::{Errno, limits};
 
 /// Objects numbered from `FIRST`. The number freed last is given out next, which is the worst
 /// that a card can do to a driver with stale references.
-pub struct Table<T, const FIRST: u32 = 0> {
-    slots: Vec<Option<T>>,
-    free: Vec<u32>,
-}
+pub struct Table<T, const FIRST: u32 = 0>(Slab<T>);
 
 impl<T, const FIRST: u32> Default for Table<T, FIRST> {
     fn default() -> Self {
-        Self { slots: Vec::new(), free: Vec::new() }
+        Self(Slab::new())
     }
 }
 
 impl<T, const FIRST: u32> Table<T, FIRST> {
     pub fn len(&self) -> usize {
-        self.slots.len() - self.free.len()
+        self.0.len()
     }
 
     /// Every number that may be in use.
     pub fn numbers(&self) -> std::ops::Range<u32> {
-        FIRST..FIRST + self.slots.len() as u32
+        FIRST..self.iter().next_back().map_or(FIRST, |(last, _)| last + 1)
     }
 
     pub fn check_room(&self) -> Result<(), Errno> {
@@ -32,30 +31,23 @@ impl<T, const FIRST: u32> Table<T, FIRST> {
     }
 
     pub fn insert(&mut self, value: T) -> u32 {
-        let number = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            self.numbers().end - 1
-        });
-        self.slots[(number - FIRST) as usize] = Some(value);
-        number
+        FIRST + self.0.insert(value) as u32
     }
 
     pub fn remove(&mut self, number: u32) -> Option<T> {
-        let value = self.slots.get_mut(number.checked_sub(FIRST)? as usize)?.take()?;
-        self.free.push(number);
-        Some(value)
+        self.0.try_remove(number.checked_sub(FIRST)? as usize)
     }
 
     pub fn get(&self, number: u32) -> Option<&T> {
-        self.slots.get(number.checked_sub(FIRST)? as usize)?.as_ref()
+        self.0.get(number.checked_sub(FIRST)? as usize)
     }
 
     pub fn get_mut(&mut self, number: u32) -> Option<&mut T> {
-        self.slots.get_mut(number.checked_sub(FIRST)? as usize)?.as_mut()
+        self.0.get_mut(number.checked_sub(FIRST)? as usize)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (u32, &T)> {
-        self.numbers().zip(&self.slots).filter_map(|(number, slot)| Some((number, slot.as_ref()?)))
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (u32, &T)> {
+        self.0.iter().map(|(key, value)| (FIRST + key as u32, value))
     }
 
     /// The numbers of the objects that `wanted` accepts.

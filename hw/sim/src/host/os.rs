@@ -5,7 +5,7 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io::{self, IoSlice};
 use std::mem::{MaybeUninit, size_of};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, ExitStatus};
 use std::ptr;
@@ -13,6 +13,9 @@ use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering};
 use std::time::Duration;
 
 use libc::{c_int, pid_t};
+use rustix::event::{self, EventfdFlags, PollFd, PollFlags};
+use rustix::fs::{self, MemfdFlags, OFlags, SealFlags, inotify};
+use rustix::process::{self, Pid, PidfdFlags, PidfdGetfdFlags, Resource, Rlimit};
 
 use crate::{UAR_WORDS, UarPage};
 
@@ -27,17 +30,16 @@ pub(super) fn path_of(fd: &impl AsRawFd) -> String {
 }
 
 pub(super) fn page_size() -> u64 {
-    // SAFETY: takes no pointer.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+    rustix::param::page_size() as u64
 }
 
 pub(super) fn user_id() -> u32 {
-    // SAFETY: takes no pointer.
-    unsafe { libc::geteuid() }
+    process::geteuid().as_raw()
 }
 
 /// The effective user of the process that connected, or listened at, a Unix socket's other end.
 pub(super) fn peer_user_id(socket: BorrowedFd<'_>) -> io::Result<u32> {
+    // Not by rustix, whose `Pid` cannot hold the 0 that stands for a process of another namespace.
     let mut peer = libc::ucred { pid: 0, uid: u32::MAX, gid: u32::MAX };
     let (value, mut len) = ((&raw mut peer).cast(), size_of::<libc::ucred>() as libc::socklen_t);
     // SAFETY: `peer` is as large as `len` says, and any bytes are valid for it.
@@ -49,43 +51,31 @@ pub(super) fn peer_user_id(socket: BorrowedFd<'_>) -> io::Result<u32> {
 
 /// A sparse file in memory that nobody can resize.
 pub(super) fn fixed_size_memory_file(len: u64) -> io::Result<File> {
-    let flags = libc::MFD_CLOEXEC | libc::MFD_ALLOW_SEALING;
-    // SAFETY: the name is a C string, and the descriptor is new, so nothing else owns it.
-    let file =
-        unsafe { File::from_raw_fd(checked(libc::memfd_create(c"uverbs".as_ptr(), flags))?) };
-    file.set_len(len)?;
-    let seals = libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL;
-    // SAFETY: this command takes an integer.
-    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, seals) })?;
-    Ok(file)
+    let file = fs::memfd_create(c"uverbs", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    fs::ftruncate(&file, len)?;
+    fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+    Ok(file.into())
 }
 
 /// A non-blocking event counter, for one thread to wake another.
 pub(super) fn event_counter() -> io::Result<File> {
-    let flags = libc::EFD_CLOEXEC | libc::EFD_NONBLOCK;
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    Ok(unsafe { File::from_raw_fd(checked(libc::eventfd(0, flags))?) })
+    Ok(event::eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?.into())
 }
 
 /// A non-blocking inotify instance.
 pub(super) fn file_watcher() -> io::Result<File> {
-    let flags = libc::IN_CLOEXEC | libc::IN_NONBLOCK;
-    // SAFETY: the descriptor is new, so nothing else owns it.
-    Ok(unsafe { File::from_raw_fd(checked(libc::inotify_init1(flags))?) })
+    Ok(inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK)?.into())
 }
 
 /// Makes `watcher` readable once any other opening of `file` has lost its last user, and
 /// returns the number by which `watcher` will name it.
 pub(super) fn watch_for_close(watcher: &File, file: &File) -> io::Result<i32> {
-    let path = CString::new(path_of(file))?;
-    let mask = libc::IN_CLOSE_WRITE | libc::IN_ONESHOT;
-    // SAFETY: the path is a C string that outlives the call.
-    checked(unsafe { libc::inotify_add_watch(watcher.as_raw_fd(), path.as_ptr(), mask) })
+    let once_closed = inotify::WatchFlags::CLOSE_WRITE | inotify::WatchFlags::ONESHOT;
+    Ok(inotify::add_watch(watcher, path_of(file), once_closed)?)
 }
 
 pub(super) fn set_nonblocking(fd: &OwnedFd) -> io::Result<()> {
-    // SAFETY: this command takes an integer.
-    checked(unsafe { libc::fcntl(fd.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) }).map(drop)
+    Ok(fs::fcntl_setfl(fd, OFlags::NONBLOCK)?)
 }
 
 /// Waits until one of `fds` is readable or closed, and returns each one's `POLL*` bits.
@@ -102,17 +92,11 @@ pub(super) fn poll_all<'a>(
     fds: impl IntoIterator<Item = BorrowedFd<'a>>,
     timeout: Option<Duration>,
 ) -> Vec<i16> {
-    let watch =
-        |fd: BorrowedFd<'_>| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    let mut fds = Vec::from_iter(fds.into_iter().map(watch));
-    let timeout = timeout.map(|time| libc::timespec {
-        tv_sec: time.as_secs() as _,
-        tv_nsec: time.subsec_nanos() as _,
-    });
-    let timeout = timeout.as_ref().map_or(ptr::null(), ptr::from_ref);
-    // SAFETY: the count is the vector's, and the timeout is null or outlives the call.
-    unsafe { libc::ppoll(fds.as_mut_ptr(), fds.len() as _, timeout, ptr::null()) };
-    fds.iter().map(|fd| fd.revents).collect()
+    let mut fds =
+        Vec::from_iter(fds.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
+    // An interruption leaves no bit set, as the timeout does.
+    let _ = event::poll(&mut fds, timeout.and_then(|time| time.try_into().ok()).as_ref());
+    fds.iter().map(|fd| fd.revents().bits() as i16).collect()
 }
 
 /// Asks that this thread, and those it starts, get a core as soon as they wake, even from programs
@@ -141,13 +125,9 @@ pub(super) fn wake_promptly() {
 
 /// A copy of another process's descriptor.
 pub(super) fn copy_descriptor(process: u32, fd: u32) -> io::Result<OwnedFd> {
-    // SAFETY: both calls take integers and return new descriptors, which nothing else owns.
-    unsafe {
-        let process =
-            OwnedFd::from_raw_fd(checked(libc::syscall(libc::SYS_pidfd_open, process, 0))? as _);
-        let copy = checked(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), fd, 0))?;
-        Ok(OwnedFd::from_raw_fd(copy as _))
-    }
+    let process = Pid::from_raw(process as pid_t).ok_or(io::ErrorKind::InvalidInput)?;
+    let process = process::pidfd_open(process, PidfdFlags::empty())?;
+    Ok(process::pidfd_getfd(process, fd as c_int, PidfdGetfdFlags::empty())?)
 }
 
 /// The first 4 KiB of a page of a file, shared with whoever else maps it.
@@ -234,24 +214,14 @@ pub(super) fn character_device_status(major: u32, minor: u32) -> [u8; size_of::<
     }
 }
 
-fn descriptor_limits() -> libc::rlimit {
-    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: `limits` is valid for the write.
-    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limits) };
-    limits
-}
-
 pub(super) fn descriptor_limit() -> u64 {
-    descriptor_limits().rlim_cur as _
+    process::getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
 /// We hold descriptors on behalf of every program, so one program's limit is too low for us.
 pub(super) fn raise_descriptor_limit() {
-    let most = descriptor_limits().rlim_max;
-    // SAFETY: the limits outlive the call.
-    unsafe {
-        libc::setrlimit(libc::RLIMIT_NOFILE, &libc::rlimit { rlim_cur: most, rlim_max: most })
-    };
+    let maximum = process::getrlimit(Resource::Nofile).maximum;
+    let _ = process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// Makes orphaned descendants our children, so that we can still reach their memory and end them.

@@ -1,5 +1,7 @@
 //! The numbers by which a program names its objects to the kernel.
 
+use slab::Slab;
+
 use crate::host::abi::verbs::{QpCapabilities, QpDestination, RegisterMr};
 use crate::host::dma_buf::Attachment;
 use crate::host::errno::{EINVAL, ENOENT, Result, require};
@@ -93,32 +95,20 @@ kinds!(Pd, Mr, Mw, Ah, Cq, Srq, Qp, Uar);
 
 /// A context's objects. As under Linux, all kinds share one series of handles.
 #[derive(Debug, Default)]
-pub(super) struct Handles {
-    slots: Vec<Option<Object>>,
-    free: Vec<u32>,
-}
+pub(super) struct Handles(Slab<Object>);
 
 impl Handles {
     /// The handle that the next object will get.
     pub(super) fn next(&self) -> u32 {
-        self.free.last().copied().unwrap_or(self.slots.len() as u32)
+        self.0.vacant_key() as u32
     }
 
     pub(super) fn insert(&mut self, object: impl Kind) -> u32 {
-        let handle = self.next();
-        if self.free.pop().is_none() {
-            self.slots.push(None);
-        }
-        self.slots[handle as usize] = Some(object.wrap());
-        handle
+        self.0.insert(object.wrap()) as u32
     }
 
     pub(super) fn get<T: Kind>(&mut self, handle: u32) -> Result<&mut T> {
-        self.slots
-            .get_mut(handle as usize)
-            .and_then(Option::as_mut)
-            .and_then(T::within)
-            .ok_or(EINVAL)
+        self.0.get_mut(handle as usize).and_then(T::within).ok_or(EINVAL)
     }
 
     /// Frees a handle, if `destroy` succeeds on its object.
@@ -127,10 +117,9 @@ impl Handles {
         handle: u32,
         destroy: impl FnOnce(&mut T) -> Result<()>,
     ) -> Result<()> {
-        require(matches!(self.slots.get(handle as usize), Some(Some(_))), ENOENT)?;
+        require(self.0.contains(handle as usize), ENOENT)?;
         destroy(self.get(handle)?)?;
-        self.slots[handle as usize] = None;
-        self.free.push(handle);
+        self.0.remove(handle as usize);
         Ok(())
     }
 }

@@ -56,6 +56,13 @@ fn a_record_gives_the_same_fingerprints() {
     assert!(header(&[], &record).stderr.contains("pass --record"));
     let edited = header(&["--record"], record.replace("i64", "u64"));
     assert!(edited.stderr.contains("do not give its fingerprint"), "{edited:?}");
+
+    mod other {
+        bluebell::layout! { pub struct Fill { order: u64 } }
+    }
+    let twin = Record::new(&[other::Fill::DESCRIPTION]);
+    let twins = header(&["--record"], format!("{record}\n{twin}"));
+    assert!(twins.stderr.contains("two layouts are named `Fill`"), "{twins:?}");
 }
 
 #[test]

@@ -17,6 +17,17 @@ pub(super) fn read(record: &str) -> Result<Schema, SchemaError> {
     };
     let entries: Vec<_> =
         Entries::new(record.trim_start_matches('\u{feff}')).map_err(stray)?.collect();
+    let mut fingerprints = BTreeMap::new();
+    for entry in &entries {
+        let name = type_of(entry);
+        if *fingerprints.entry((name, entry.version)).or_insert(entry.fingerprint)
+            != entry.fingerprint
+        {
+            let problem =
+                format!("two layouts are named `{}`; rename one, or record them apart", entry.name);
+            return Err(SchemaError::new(None, problem));
+        }
+    }
     let (mut declarations, mut kinds) = (BTreeMap::new(), BTreeMap::<_, String>::new());
     for versions in entries.chunk_by(|older, newer| {
         (older.name, older.kind) == (newer.name, newer.kind) && older.version < newer.version

@@ -1,6 +1,7 @@
 //! `cargo xtask differential`: tests/differential, with libmlx5 on the stand-in.
 
 use std::path::Path;
+use std::process::Command;
 
 use anyhow::Result;
 
@@ -19,20 +20,36 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 pub fn check(program: &Path, arguments: &[String]) -> Result<()> {
-    let stand_in = StandIn::build()?;
-    let reference = stand_in.path("libreference.so");
-    let mut gcc = gcc();
-    gcc.args(["-shared", "-fPIC", "-o"]).arg(&reference);
-    gcc.arg(root().join("tests/differential/reference.c")).arg(stand_in.library());
-    workspace::run(gcc.args(["-libverbs", "-lmlx5"]))?;
+    Rig::build()?
+        .commands(program)
+        .iter_mut()
+        .try_for_each(|test| workspace::run(test.args(arguments)))
+}
 
-    // libmlx5 reads these when a device is opened. The two do not interact, so two runs cover both.
-    for (cqe_bytes, prefer_blueflame) in [("64", "1"), ("128", "0")] {
-        let mut test = stand_in.command(program);
-        test.env("BLUEBELL_REFERENCE", &reference).env("MLX5_CQE_SIZE", cqe_bytes);
-        test.env("MLX5_POST_SEND_PREFER_BF", prefer_blueflame);
-        // The stand-in serves one thread at a time.
-        workspace::run(test.args(["--ignored", "--test-threads=1"]).args(arguments))?;
+/// The stand-in, and the C side of the comparison.
+pub struct Rig(StandIn);
+
+impl Rig {
+    const REFERENCE: &str = "libreference.so";
+
+    pub fn build() -> Result<Self> {
+        let stand_in = StandIn::build()?;
+        let mut gcc = gcc();
+        gcc.args(["-shared", "-fPIC", "-o"]).arg(stand_in.path(Self::REFERENCE));
+        gcc.arg(root().join("tests/differential/reference.c")).arg(stand_in.library());
+        workspace::run(gcc.args(["-libverbs", "-lmlx5"]))?;
+        Ok(Self(stand_in))
     }
-    Ok(())
+
+    pub fn commands(&self, program: &Path) -> [Command; 2] {
+        // libmlx5 reads these when a device is opened. The two do not interact, so two runs cover both.
+        [("64", "1"), ("128", "0")].map(|(cqe_bytes, prefer_blueflame)| {
+            let mut test = self.0.command(program);
+            test.env("BLUEBELL_REFERENCE", self.0.path(Self::REFERENCE));
+            test.env("MLX5_CQE_SIZE", cqe_bytes).env("MLX5_POST_SEND_PREFER_BF", prefer_blueflame);
+            // The stand-in serves one thread at a time.
+            test.args(["--ignored", "--test-threads=1"]);
+            test
+        })
+    }
 }

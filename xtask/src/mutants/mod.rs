@@ -22,7 +22,7 @@ pub struct Args {
     #[arg(value_name = "NAME")]
     only: Vec<String>,
     /// How many mutants to draw
-    #[arg(long, default_value_t = 500)]
+    #[arg(long, default_value_t = 520)]
     sample: usize,
     /// Which sample
     #[arg(long, default_value_t = 1)]

@@ -48,6 +48,7 @@ pub fn draw(count: usize, seed: u64) -> Result<Vec<Mutant>> {
     let mut list = program()?;
     list.args(["mutants", "--list", "--json", "--package=bluebell", "--package=bluebell-mlx5"]);
     list.args(SCOPE.map(|directory| format!("--file={directory}/**")));
+    list.args(["--exclude=**/tests.rs", "--exclude=**/tests/**"]);
     let mut mutants: Vec<Mutant> = serde_json::from_str(&output(&mut list)?)?;
     // A constant is worked out before any switch can be read.
     mutants.retain(|mutant| mutant.function.is_some());

@@ -1,15 +1,17 @@
 //! The tests of the woven tree, each in a process of its own, and which mutants each one reaches.
 
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::tree::Tree;
+use crate::bench::differential;
 use crate::bounded;
 use crate::test::LIMIT;
 use crate::workspace::{Artifacts, output};
@@ -18,9 +20,12 @@ use crate::workspace::{Artifacts, output};
 const SLOWDOWN: u32 = 5;
 const GRACE: Duration = Duration::from_secs(3);
 
+/// One test, on one rig.
 struct Test {
-    program: PathBuf,
     name: String,
+    program: OsString,
+    arguments: Vec<OsString>,
+    environment: Vec<(OsString, OsString)>,
     directory: PathBuf,
 }
 
@@ -30,7 +35,10 @@ struct Trace {
 }
 
 /// Its tests, the quickest first.
-pub struct Suite(Vec<(Test, Trace)>);
+pub struct Suite {
+    tests: Vec<(Test, Trace)>,
+    _rig: differential::Rig,
+}
 
 pub enum Verdict {
     /// By this test.
@@ -53,28 +61,33 @@ impl fmt::Display for Verdict {
 impl Suite {
     /// Builds the tests, and runs each with no mutant on.
     pub fn trace(tree: &Tree) -> Result<Self> {
-        let mut tests = Vec::new();
+        let (rig, mut tests) = (differential::Rig::build()?, Vec::new());
         let packages = ["--tests", "--package=bluebell", "--package=bluebell-mlx5"];
         for binary in Artifacts::tests(tree.cargo(), &packages)? {
-            let list = output(Command::new(&binary.path).arg("--list"))?;
-            tests.extend(list.lines().filter_map(|line| line.strip_suffix(": test")).map(|name| {
-                Test {
-                    program: binary.path.clone(),
-                    name: name.into(),
-                    directory: tree.path.clone(),
-                }
-            }));
+            let on_libmlx5 = |rig: &str| {
+                let mut command = Command::new(tree.path.join("target/debug/bluebell"));
+                command.args(["sim", "--"]).arg(&binary.path).env("BLUEBELL_RIG", rig);
+                command
+            };
+            let commands = match binary.name.as_str() {
+                "differential" => rig.commands(&binary.path).into(),
+                "conformance" => vec![Command::new(&binary.path), on_libmlx5("libmlx5-verbs")],
+                _ => vec![Command::new(&binary.path)],
+            };
+            for command in commands {
+                tests.extend(Test::each_of(command, tree)?);
+            }
         }
         eprintln!("tracing {} tests", tests.len());
         let traces = in_parallel(&tests, Test::trace)?;
         let mut tests: Vec<_> = tests.into_iter().zip(traces).collect();
         tests.sort_by_key(|(_, trace)| trace.took);
-        Ok(Self(tests))
+        Ok(Self { tests, _rig: rig })
     }
 
     pub fn try_mutant(&self, id: usize) -> Result<Verdict> {
         let tests: Vec<_> =
-            self.0.iter().filter(|(_, trace)| trace.reaches.contains(&id)).collect();
+            self.tests.iter().filter(|(_, trace)| trace.reaches.contains(&id)).collect();
         for (test, trace) in &tests {
             let mut command = test.command();
             command.env("BLUEBELL_MUTANT", id.to_string());
@@ -89,10 +102,27 @@ impl Suite {
 }
 
 impl Test {
+    /// The tests that `command` would run.
+    fn each_of(mut command: Command, tree: &Tree) -> Result<Vec<Self>> {
+        let arguments: Vec<OsString> = command.get_args().map(Into::into).collect();
+        let list = output(command.arg("--list"))?;
+        let set = command.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into())));
+        let environment: Vec<_> = set.collect();
+        let test = |name: &str| Self {
+            name: name.into(),
+            program: command.get_program().into(),
+            arguments: arguments.clone(),
+            environment: environment.clone(),
+            directory: tree.path.clone(),
+        };
+        Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(test).collect())
+    }
+
     fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
-        command.args(["--exact", &self.name]).current_dir(&self.directory);
-        command.env_remove("BLUEBELL_RIG").stdout(Stdio::null()).stderr(Stdio::null());
+        command.args(&self.arguments).args(["--exact", &self.name]).current_dir(&self.directory);
+        command.env_remove("BLUEBELL_RIG").envs(self.environment.iter().cloned());
+        command.stdout(Stdio::null()).stderr(Stdio::null());
         command
     }
 
@@ -100,7 +130,11 @@ impl Test {
         let (list, start) = (tempfile::NamedTempFile::new()?, Instant::now());
         let status =
             bounded::status(self.command().env("BLUEBELL_MUTANTS_REACHED", list.path()), LIMIT)?;
-        ensure!(status.success(), "{} fails with no mutant on", self.name);
+        if !status.success() {
+            // As one may that counts instructions or allocations, since the switches add some.
+            eprintln!("{} fails with no mutant on, and is left out", self.name);
+            return Ok(Trace { took: start.elapsed(), reaches: HashSet::new() });
+        }
         let reaches =
             fs::read_to_string(list)?.lines().map(str::parse).collect::<Result<_, _>>()?;
         Ok(Trace { took: start.elapsed(), reaches })

@@ -13,7 +13,7 @@ use super::weave::{Woven, weave};
 use crate::workspace::{self, output, root};
 
 const CRATE_ROOTS: [&str; 2] = ["src/lib.rs", "hw/mlx5/src/lib.rs"];
-const FEATURES: &str = "#![feature(core_intrinsics, const_eval_select)]";
+const FEATURES: &str = "#![feature(core_intrinsics, const_eval_select)] #![allow(warnings)]";
 
 pub struct Tree {
     pub path: PathBuf,
@@ -81,7 +81,19 @@ impl Tree {
                 let around = places.filter(|(_, place)| place.contains(&blame.byte_start));
                 around.min_by_key(|(_, place)| place.len()).map(|(id, _)| *id)
             };
-            let culprits = errors.iter().filter_map(|blames| blames.iter().find_map(culprit));
+            // A match that has lost an arm is blamed at its head.
+            let next_arm = |blame: &Blame| {
+                let file = blame.file_name.as_str();
+                let is_arm =
+                    |id| files[file].iter().any(|it| it.id == id && it.genre == "MatchArm");
+                let mut places = woven.get(file)?.places.iter();
+                places
+                    .find(|(id, place)| place.start > blame.byte_start && is_arm(*id))
+                    .map(|(id, _)| *id)
+            };
+            let culprits = errors.iter().filter_map(|blames| {
+                blames.iter().find_map(culprit).or_else(|| next_arm(blames.first()?))
+            });
             let culprits: Vec<usize> = culprits.collect();
             ensure!(!culprits.is_empty(), "{} does not compile", self.path.display());
             files.values_mut().for_each(|them| them.retain(|it| !culprits.contains(&it.id)));

@@ -67,6 +67,13 @@ impl Hosts {
         let is_on = format!("crate::mutant_switch::is_on({id})");
         let insert = |at: usize, before| Some(Wrapping { id, host: at..at, before, after: "" });
         match mutant.genre.as_str() {
+            // A function that returns `impl Iterator` must return one type either way.
+            "FnValue" if new.starts_with("::std::iter::") => {
+                let before = format!(
+                    "{is_on}.then(|| {new}).into_iter().flatten().chain(if {is_on} {{ None }} else {{ Some({{ "
+                );
+                Some(Wrapping { id, host: changed, before, after: " }) }.into_iter().flatten())" })
+            }
             "FnValue" => insert(changed.start, format!("if {is_on} {{ return {new}; }} ")),
             "MatchArm" => {
                 let (_, end) = self.arms.iter().find(|(arm, _)| arm.start == changed.start)?;

@@ -304,3 +304,13 @@ impl Stage<'_> {
         };
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::post_errno;
+
+    #[test]
+    fn a_providers_errno_may_have_either_sign_but_minus_one_is_none() {
+        assert_eq!([12, -12, 1, -1].map(post_errno), [12, 12, 1, 0]);
+    }
+}

@@ -59,3 +59,24 @@ impl Wakers {
         self.has_any.set(false);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_future_has_one_waker_until_it_is_removed_or_woken() {
+        let (wakers, mut woken) = (Wakers::default(), Vec::new());
+        let ids = [WaiterId::OWNER, WaiterId::new(), WaiterId::new()];
+        assert!(wakers.is_empty());
+        ids.iter().chain(&ids).for_each(|id| wakers.set(*id, Waker::noop()));
+        wakers.remove(ids[1]);
+        assert!(!wakers.is_empty());
+        wakers.move_to(&mut woken);
+        assert!(wakers.is_empty() && woken.len() == 2);
+
+        wakers.set(ids[1], Waker::noop());
+        wakers.remove(ids[1]);
+        assert!(wakers.is_empty());
+    }
+}

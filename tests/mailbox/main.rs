@@ -5,6 +5,7 @@ mod audience;
 mod broadcast;
 mod connecting;
 mod credit;
+mod dynamic;
 mod examples;
 #[path = "../common/failover.rs"]
 mod failover;

@@ -120,6 +120,19 @@ fn mailboxes_and_publishers_say_what_they_pin() {
     assert_eq!(publisher.pinned_bytes() as u64, site.objects().locked_bytes - before);
 }
 
+#[test]
+fn a_polled_mailbox_has_no_receives_of_its_own() {
+    let (site, link) = (Site::new(&CardOptions::new()), ConnectOptions::new());
+    let depths = [Arrival::Immediate, Arrival::Checksummed].map(|arrival| {
+        let options = MailboxOptions::new().arrival(arrival).slots(64);
+        let (near, _far): (Mailbox<u64>, Mailbox<u64>) =
+            connect::pair_with((&site.near, &link, &options), (&site.far, &link, &options))
+                .unwrap();
+        near.queue_pair().limits().receive_depth
+    });
+    assert!(depths[0] >= 64 && depths[1] <= 1, "{depths:?}");
+}
+
 /// Hosts differ in whether they have huge pages to give, and either outcome shows that a ring asked.
 #[test]
 fn rings_take_huge_pages_if_asked_to() {

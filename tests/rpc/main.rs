@@ -4,6 +4,7 @@ mod backlog;
 mod budget;
 mod chaos;
 mod closing;
+mod dynamic;
 mod footprint;
 mod heap;
 mod limits;

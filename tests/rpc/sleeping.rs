@@ -123,3 +123,23 @@ fn a_wait_for_tokens_gives_replies_then_timeouts_and_ends_with_the_connection() 
     assert_eq!(client.wait_finished(TIMEOUT), None);
     assert!((2 * brief..3 * brief).contains(&(simulator.now() - start)));
 }
+
+#[test]
+fn a_token_is_given_only_while_its_call_has_something_to_take() {
+    let simulator = Simulator::stepped(1);
+    let workers = workers(&simulator);
+    let (client, mut server) = pair(&workers, &RpcOptions::new());
+    let mut calls = [1, 2].map(|token| {
+        let mut call = client.call(WORDS, &[token; 4], TIMEOUT).unwrap();
+        call.set_token(token);
+        server.wait_request(TIMEOUT).unwrap().accept(WORDS).unwrap().1.reply(&[token; 4]).unwrap();
+        call
+    });
+    simulator.settle();
+    client.poll().unwrap();
+    assert_eq!(calls[0].try_take(), Some(Ok([1; 4])));
+    // This takes the first call's place, which is still in line.
+    let mut unanswered = client.call(WORDS, &[3; 4], TIMEOUT).unwrap();
+    unanswered.set_token(3);
+    assert_eq!([(); 2].map(|()| client.next_finished()), [Some(2), None]);
+}

@@ -3,7 +3,7 @@
 use bluebell::QueueOptions;
 use bluebell::connect::ConnectOptions;
 use bluebell::rpc::{Method, RpcOptions, Server};
-use bluebell::sim::CardOptions;
+use bluebell::sim::{CardOptions, Grain};
 
 use crate::heap::without_allocating;
 use crate::support::{BYTES, READ, Site, TIMEOUT, new_server, pattern, serve};
@@ -68,6 +68,34 @@ fn short_pulls_overtake_a_long_one() {
     }
     assert!(client.stats().bytes_pulled < 16 * MIB as u64 && long.try_take().is_none());
     assert!(long.wait() == Ok(pattern(0, 64 * MIB)));
+}
+
+#[test]
+fn a_buffer_stays_out_of_its_pool_while_a_read_may_land_in_it() {
+    let (site, mut server) = (Site::new(&CardOptions::new()), new_server());
+    for drops_client in [false, true] {
+        let client = site.join(&mut server, &RpcOptions::new());
+        let mut pool = client.domain().pool(1, 8192).unwrap();
+        let call = client.call(READ, &[1, 8192], TIMEOUT).unwrap();
+        let mut reading = call.read_into(pool.take().unwrap());
+        site.simulator.settle();
+        serve(&mut server);
+        site.simulator.settle();
+        site.simulator.hold(Grain::Line);
+        assert!(reading.try_take().is_none() && !site.simulator.pieces().is_empty());
+        drop(reading);
+        assert!(pool.take().is_none());
+
+        let client = (!drops_client).then_some(client);
+        let early = pool.take().map(|buffer| (buffer.to_vec(), buffer));
+        site.simulator.release();
+        site.simulator.settle();
+        match (client, early) {
+            (Some(client), None) => drop(site.until(|| client.poll().ok().and(pool.take()))),
+            (None, Some((bytes, buffer))) => assert!(*buffer == *bytes),
+            (_, early) => panic!("dropped: {drops_client}, returned: {}", early.is_some()),
+        }
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use crate::support::{Net, contents};
 use bluebell::sim::{Card, CardOptions, Chaos, Grain, Objects, Sabotage, Simulator};
+use bluebell::ud::DatagramOptions;
 use bluebell::{Access, Cause, Completion, Error, Inline, QueueOptions, op};
 
 /// Makes one of everything, and uses it.
@@ -234,6 +235,18 @@ fn a_dropped_regions_addresses_are_held_back_for_256_more() {
     });
     assert_eq!(std::collections::BTreeSet::from_iter(&addresses[..257]).len(), 257);
     assert_eq!(addresses[..300], addresses[257..557]);
+}
+
+#[test]
+fn a_datagram_queue_takes_its_address_handles_with_it() {
+    let net = Net::calm();
+    let (options, before) = (DatagramOptions::new(), net.a.card.objects());
+    let peer = net.b.worker.datagram_queue(&net.b.domain, &options).unwrap();
+    let domain = net.a.worker.device().domain().unwrap();
+    let mut queue = net.a.worker.datagram_queue(&domain, &options).unwrap();
+    queue.destination(&peer.address()).unwrap();
+    drop((queue, domain));
+    assert_eq!(net.a.card.objects(), before);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use crate::support::{Net, contents};
 use bluebell::connect::{self, Connection};
 use bluebell::sim::{CardOptions, Chaos, Syndrome};
+use bluebell::ud::{DatagramOptions, DatagramQueue};
 use bluebell::{Cause, Error, Event, Inline, LinkLayer, PostError, QueueOptions, RemoteSpan, op};
 use std::time::Duration;
 
@@ -148,4 +149,34 @@ fn a_full_queue_takes_a_flush_and_a_keepalive_in_either_order() {
         }
         assert_eq!(a.flush(2), Err(PostError::Full));
     }
+}
+
+#[test]
+fn a_datagram_queue_is_ready_only_with_a_datagram_or_a_completion() {
+    let net = Net::calm();
+    let [mut a, mut b] = [&net.a, &net.b]
+        .map(|end| end.worker.datagram_queue(&end.domain, &DatagramOptions::new()).unwrap());
+    let is_ready = |queue: &DatagramQueue| {
+        net.sim.settle();
+        queue.worker().wait_any(&[queue], Duration::from_millis(1)).is_some()
+    };
+    let to = a.destination(&b.address()).unwrap();
+    assert_eq!([&a, &b].map(is_ready), [false, false]);
+    a.post(&to, op::send(Inline(b"one"))).unwrap();
+    assert_eq!([&a, &b].map(is_ready), [false, true]);
+    assert!(b.try_recv().unwrap().is_some());
+    a.post(&to, op::send(Inline(b"two")).signaled(2)).unwrap();
+    assert!(b.recv(Duration::from_secs(1)).unwrap().is_some());
+    assert_eq!([&a, &b].map(is_ready), [true, false]);
+    assert_eq!(a.poll_send().unwrap().id(), Some(2));
+    assert!(!is_ready(&a));
+}
+
+#[test]
+fn a_queue_pair_prints_whether_it_is_connected() {
+    let net = Net::calm();
+    let mut queue = net.a.worker.queue_pair(&net.a.domain, &QueueOptions::new()).unwrap();
+    assert!(format!("{queue:?}").contains("connected: false"));
+    queue.connect(&queue.address()).unwrap();
+    assert!(format!("{queue:?}").contains("connected: true"));
 }

@@ -173,6 +173,7 @@ fn each_malformed_message_ends_its_own_connection_and_no_other() {
         (&[(call, flagged(request, flag::LARGE), huge.bytes())], Violation::Length),
         (&[(call, flagged(Label::of(kind::REPLY), flag::LARGE), huge.bytes())], Violation::Length),
         (&[(FIRST_TAG + 4, request, &[])], Violation::Tag),
+        (&[(0, request, &[])], Violation::Tag),
         (&[asked, (2 * FIRST_TAG, request, &[])], Violation::Tag),
         (&[(FIRST_TAG, Label { subject: 99, ..request }, &[]), asked], Violation::Tag),
         (&[(call, Label::of(kind::CANCEL), &[])], Violation::State),
@@ -207,6 +208,28 @@ fn each_malformed_message_ends_its_own_connection_and_no_other() {
 
     its_peer.send(FIRST_TAG, Label::unpack(NUMBER.label()), 7u64.bytes());
     assert_eq!(server.wait_request(LONG).unwrap().accept(NUMBER).unwrap().0, 7);
+}
+
+#[test]
+fn a_tag_that_has_been_answered_is_not_served_again() {
+    let worker = worker();
+    let (victim, mut forger) = pair(&worker);
+    let mut server = Server::new();
+    server.serve(NUMBER).add(victim.clone());
+    forger.send(FIRST_TAG, Label::unpack(NUMBER.label()), 7u64.bytes());
+    server.wait_request(LONG).unwrap().accept(NUMBER).unwrap().1.reply(&8).unwrap();
+    forger.send(FIRST_TAG, Label::unpack(NUMBER.label()), 7u64.bytes());
+    assert!(server.wait_request(LONG).is_none());
+    assert_eq!(victim.poll(), Err(RpcError::Protocol(Violation::Tag)));
+}
+
+#[test]
+fn an_item_may_not_ask_for_a_receipt() {
+    let worker = worker();
+    let (client, mut forger) = pair(&worker);
+    let mut stream = client.stream(FEED, &(), LONG).unwrap();
+    forger.send(FIRST_TAG, Label { flags: flag::TELL_MATCHED, ..Label::of(kind::ITEM) }, &[]);
+    assert_eq!(stream.next(), Some(Err(RpcError::Protocol(Violation::Label))));
 }
 
 #[test]

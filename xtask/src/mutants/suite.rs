@@ -12,9 +12,9 @@ use anyhow::Result;
 
 use super::tree::Tree;
 use crate::bench::differential;
-use crate::bounded;
 use crate::test::LIMIT;
 use crate::workspace::{Artifacts, output};
+use crate::{bounded, install};
 
 /// A mutant has hung a test that takes this many times as long as without it, and `GRACE` more.
 const SLOWDOWN: u32 = 5;
@@ -61,6 +61,7 @@ impl fmt::Display for Verdict {
 impl Suite {
     /// Builds the tests, and runs each with no mutant on.
     pub fn trace(tree: &Tree) -> Result<Self> {
+        install::debian(&["librdmacm1"])?;
         let (rig, mut tests) = (differential::Rig::build()?, Vec::new());
         let packages = ["--tests", "--package=bluebell", "--package=bluebell-mlx5"];
         for binary in Artifacts::tests(tree.cargo(), &packages)? {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::Result;
 use syn::spanned::Spanned;
 use syn::visit::{self, Visit};
-use syn::{Arm, BinOp, Expr};
+use syn::{Arm, BinOp, Expr, Type};
 
 use super::sample::{Mutant, Position};
 
@@ -25,7 +25,7 @@ struct Wrapping {
     after: &'static str,
 }
 
-/// Leaves out a mutant that can have no switch, which is one that would not compile without either.
+/// Leaves out a mutant that can have no switch, such as one in a type.
 pub fn weave(source: &str, mutants: &[&Mutant]) -> Result<Woven> {
     let mut hosts = Hosts::default();
     hosts.visit_file(&syn::parse_file(source)?);
@@ -106,11 +106,19 @@ impl Hosts {
 impl Visit<'_> for Hosts {
     fn visit_expr(&mut self, expression: &Expr) {
         let is_run = matches!(expression, Expr::Binary(_)) && !binds(expression);
-        if is_run || matches!(expression, Expr::Unary(_) | Expr::Struct(_)) {
+        // No switch can be read inside these two, so theirs goes around them.
+        let is_constant = matches!(expression, Expr::Const(_) | Expr::Repeat(_));
+        if is_run || is_constant || matches!(expression, Expr::Unary(_) | Expr::Struct(_)) {
             self.expressions.push(expression.span().byte_range());
         }
-        if is_run { self.visit_operands(expression) } else { visit::visit_expr(self, expression) }
+        if is_run {
+            self.visit_operands(expression);
+        } else if !is_constant {
+            visit::visit_expr(self, expression);
+        }
     }
+
+    fn visit_type(&mut self, _: &Type) {}
 
     fn visit_arm(&mut self, arm: &Arm) {
         self.arms.push((arm.span().byte_range(), arm.pat.span().byte_range().end));

@@ -290,3 +290,21 @@ impl Channel {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_old_credit_is_ignored_and_a_false_one_refused_after_the_count_has_wrapped_too() {
+        for granted in [10, 3 * CREDIT_MASK] {
+            let mut window = CreditWindow { granted, ..CreditWindow::new(1) };
+            let mut apply = |credit: u64| window.apply(credit & CREDIT_MASK, granted + 5).is_ok();
+            assert_eq!(
+                [granted - 10, granted + 6, granted + 5].map(&mut apply),
+                [true, false, true]
+            );
+            assert_eq!(window.granted, granted + 5);
+        }
+    }
+}

@@ -190,3 +190,17 @@ impl Drop for Readiness {
         self.lists.events.remove_key(self.key);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_future_that_is_woken_is_counted() {
+        let lists = ReadyLists::new();
+        (0..2).for_each(|_| lists.wake_one_later(Waker::noop().clone()));
+        assert_eq!(lists.wakes(), 0);
+        lists.wake();
+        assert_eq!(lists.wakes(), 2);
+    }
+}

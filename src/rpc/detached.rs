@@ -196,3 +196,29 @@ impl<R: ?Sized> fmt::Debug for DetachedResponder<R> {
             .finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_parcel_is_reused_unless_its_last_responder_still_has_it() {
+        let mut detachment = Detachment::default();
+        detachment.0.answer.lock().bytes.push(1);
+        detachment.renew(false);
+        assert_eq!(detachment.0.answer.lock().bytes, [1]);
+        let held = Arc::clone(&detachment.0);
+        detachment.renew(false);
+        assert!(held.is_cancelled.load(Relaxed) && !detachment.0.is_cancelled.load(Relaxed));
+    }
+
+    #[test]
+    fn only_a_short_replys_memory_is_kept() {
+        for (len, kept) in [(LONGEST_KEPT, LONGEST_KEPT), (LONGEST_KEPT + 1, 0)] {
+            let detachment = Detachment::default();
+            detachment.0.answer.lock().bytes.reserve_exact(len);
+            detachment.deliver(|_| unreachable!("no answer was left"));
+            assert_eq!(detachment.0.answer.lock().bytes.capacity(), kept);
+        }
+    }
+}

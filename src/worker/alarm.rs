@@ -171,3 +171,22 @@ impl Alarm {
         worker.progress_with_kernel(now);
     }
 }
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use super::*;
+    use crate::sim::Simulator;
+
+    #[test]
+    fn it_rings_until_it_is_silenced_and_again_after_a_snooze() {
+        let worker = Simulator::stepped(1).device().unwrap().worker().unwrap();
+        let alarm = Alarm::new(worker.state(), None);
+        alarm.ring();
+        let snooze = alarm.snooze();
+        assert!(!alarm.is_ringing());
+        drop(snooze);
+        assert!(alarm.is_ringing());
+        alarm.silence();
+        assert!(!alarm.is_ringing());
+    }
+}

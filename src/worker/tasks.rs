@@ -188,3 +188,32 @@ impl Drop for TaskHandle {
         self.worker.lists.due.remove_key(self.key);
     }
 }
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use super::*;
+    use crate::sim::Simulator;
+
+    struct Counter(core::cell::Cell<u32>);
+
+    impl Task for Counter {
+        fn run(&self) {
+            self.0.update(|runs| runs + 1);
+        }
+
+        fn on_timer(&self, _: Instant) {
+            unreachable!("no timer was set");
+        }
+    }
+
+    #[test]
+    fn a_task_that_is_due_runs_once_at_the_next_turn() {
+        let worker = Simulator::stepped(1).device().unwrap().worker().unwrap();
+        let (handle, counter) = (TaskHandle::new(worker.state()), Rc::new(Counter(0.into())));
+        handle.bind(&counter);
+        (0..2).for_each(|_| handle.mark_due());
+        assert_eq!(counter.0.get(), 0);
+        (0..2).for_each(|_| assert_eq!(worker.poll(), None));
+        assert_eq!(counter.0.get(), 1);
+    }
+}

@@ -124,6 +124,7 @@ fn a_connection_is_set_up_and_torn_down_off_the_thread_that_uses_it() {
         let (parcel, set_up) = (bundle.unwrap().into_parcel().unwrap(), card.objects());
         let hot = scope.spawn(move || {
             let mut bundle = parcel.open();
+            assert!(format!("{bundle:?}").starts_with("Bundle { worker: "));
             for _ in 0..200 {
                 bundle
                     .with(|_, link| {

@@ -220,3 +220,25 @@ fn a_sender_may_not_sleep_on_a_full_send_queue() {
     assert_eq!(near.stats().credit_stalls, 0);
     assert!(!near.can_sleep(), "the queue empties without an event");
 }
+
+#[test]
+fn a_send_that_is_refused_drives_the_worker_and_one_that_goes_seldom_does() {
+    let hosts = Hosts::new();
+    let (mut sender, _receiver) = hosts.pair::<Records>(&MailboxOptions::new().ring_bytes(1 << 16));
+    let turns = || hosts.near.stats().turns;
+    let (start, sent) = (turns(), (0..).take_while(|_| sender.try_send(&[0]).is_ok()).count());
+    assert!(turns() - start < sent as u64 / 4);
+    let start = turns();
+    (0..10).for_each(|_| assert_eq!(sender.try_send(&[0]), Err(MailboxError::Full)));
+    assert!(turns() - start >= 10);
+}
+
+#[test]
+fn a_message_that_was_waited_for_leaves_no_event_behind() {
+    let hosts = Hosts::new();
+    let (mut sender, mut receiver) = hosts.pair::<Mailbox<u64>>(&MailboxOptions::new());
+    receiver.set_token(7);
+    sender.try_send(&1).unwrap();
+    assert_eq!(receiver.recv(hosts.deadline()), Ok(1));
+    assert_eq!(hosts.far.poll(), None);
+}

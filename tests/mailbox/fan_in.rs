@@ -148,6 +148,23 @@ fn events_about_others_are_kept_for_the_caller() {
 }
 
 #[test]
+fn mailboxes_that_change_places_are_heard_in_their_new_ones() {
+    let hosts = Hosts::new();
+    let [(mut left, mut ours), (mut right, mut theirs)] = [(); 2].map(|()| mixed(&hosts, 1));
+    for ((one, _), (other, _)) in ours.iter().zip(&theirs) {
+        std::mem::swap(left.get_mut(*one).unwrap(), right.get_mut(*other).unwrap());
+    }
+    assert_eq!((left.try_recv(), right.try_recv()), (Ok(None), Ok(None)));
+    for (server, clients) in [(&mut left, &mut theirs), (&mut right, &mut ours)] {
+        for (peer, client) in clients {
+            client.try_send(&7).unwrap();
+            let (from, number) = server.recv(hosts.deadline()).unwrap().unwrap();
+            assert_eq!((from.index(), number), (peer.index(), 7));
+        }
+    }
+}
+
+#[test]
 fn a_thousand_peers_on_shared_queues_are_all_served_under_chaos() {
     const PEERS: usize = 1024;
     const EACH: u64 = 12;

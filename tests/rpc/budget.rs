@@ -89,6 +89,17 @@ fn clients_share_the_budget_evenly_whatever_their_depth() {
 }
 
 #[test]
+fn one_clients_unread_replies_leave_half_of_the_budget_to_the_others() {
+    let (site, mut server) = (Site::new(&CardOptions::new()), new_server());
+    server.memory_budget(4 * MIB);
+    let client = site.join(&mut server, &RpcOptions::new());
+    let (_calls, idle) = ([(); 16].map(|()| read(&client, MIB / 2)), server.pinned_bytes());
+    site.simulator.settle();
+    serve(&mut server);
+    assert_eq!(server.pinned_bytes() - idle, 2 * MIB);
+}
+
+#[test]
 fn frozen_clients_that_hold_the_whole_budget_delay_the_others_only_briefly() {
     let (site, mut server) = (stock_host(), new_server());
     let frozen: Worker = site.simulator.device().unwrap().worker().unwrap();

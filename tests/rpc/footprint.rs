@@ -39,6 +39,19 @@ fn a_server_pins_little_for_a_client_and_says_how_much() {
     }
 }
 
+#[test]
+fn a_shared_receive_queue_is_charged_to_no_client() {
+    let site = Site::new(&CardOptions::new());
+    let domain = site.far.device().domain().unwrap();
+    let receives = site.far.shared_receive_queue(&domain, 1024, 1).unwrap();
+    let shared = ConnectOptions::new().queue(QueueOptions::new().shared_receive_queue(&receives));
+    let (mut server, links) = (new_server(), [&ConnectOptions::new(), &shared]);
+    let _first = site.join_with(&mut server, links, &RpcOptions::new());
+    let (said, locked) = (server.pinned_bytes(), site.objects().locked_bytes);
+    let _second = site.join_with(&mut server, links, &RpcOptions::new());
+    assert!((server.pinned_bytes() - said) as u64 <= site.objects().locked_bytes - locked);
+}
+
 /// The manual's settings for many clients.
 fn crowd() -> RpcOptions {
     RpcOptions::new().calls(8).ring_bytes(2048)

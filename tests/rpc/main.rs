@@ -14,5 +14,6 @@ mod stale_requests;
 mod support;
 #[path = "../common/task.rs"]
 mod task;
+mod turns;
 mod versions;
 mod zero_copy;

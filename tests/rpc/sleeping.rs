@@ -143,3 +143,17 @@ fn a_token_is_given_only_while_its_call_has_something_to_take() {
     unanswered.set_token(3);
     assert_eq!([(); 2].map(|()| client.next_finished()), [Some(2), None]);
 }
+
+#[test]
+fn a_client_may_sleep_but_for_once_after_anything_has_happened() {
+    let simulator = Simulator::stepped(1);
+    let workers = workers(&simulator);
+    let (client, mut server) = pair(&workers, &RpcOptions::new());
+    let asks = || [(); 2].map(|()| client.can_sleep());
+    assert!(asks()[1]);
+    let call = client.call(WORDS, &[0; 4], TIMEOUT).unwrap();
+    assert_eq!(asks(), [false, true]);
+    server.wait_request(TIMEOUT).unwrap().accept(WORDS).unwrap().1.reply(&[0; 4]).unwrap();
+    assert_eq!(call.wait(), Ok([0; 4]));
+    assert_eq!(asks(), [false, true]);
+}

@@ -129,6 +129,24 @@ fn a_shared_receive_outlives_a_queue_pair_that_is_dropped_at_any_point_of_a_mess
 }
 
 #[test]
+fn a_shared_receive_that_is_posted_again_keeps_all_its_spans() {
+    let net = Net::calm();
+    let shared = net.a.worker.shared_receive_queue(&net.a.domain, 1, 2).unwrap();
+    let [head, tail] = [2, 2].map(|len| net.a.region(len, 0));
+    shared.post_recv(&[head.span(), tail.span()][..], 5).unwrap();
+    let options = QueueOptions::new().shared_receive_queue(&shared);
+    for message in [b"lost", b"next"] {
+        let (_never_polled, mut sender) = net.pair_with(&options);
+        sender.post(op::send(Inline(message)).signaled(0)).unwrap();
+        assert_eq!(net.outcome(&mut sender), Ok(()));
+    }
+    let (mut last, mut sender) = net.pair_with(&options);
+    sender.post(op::send(Inline(b"last"))).unwrap();
+    assert_eq!(net.wait(|| last.poll_recv()).result(), Ok(()));
+    assert_eq!([contents(&head), contents(&tail)].concat(), b"last");
+}
+
+#[test]
 fn a_forgotten_queue_pairs_read_lands_in_memory_that_is_still_registered() {
     let net = Net::calm();
     let ((mut a, _b), source) = (net.pair(), net.b.region(128, 7));

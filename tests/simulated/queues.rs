@@ -4,7 +4,10 @@ use crate::support::{Net, contents};
 use bluebell::connect::{self, Connection};
 use bluebell::sim::{CardOptions, Chaos, Syndrome};
 use bluebell::ud::{DatagramOptions, DatagramQueue};
-use bluebell::{Cause, Error, Event, Inline, LinkLayer, PostError, QueueOptions, RemoteSpan, op};
+use bluebell::{
+    Access, Cause, Error, Event, Inline, LinkLayer, PostError, QueueOptions, RemoteSpan, op,
+};
+use std::sync::Arc;
 use std::time::Duration;
 
 #[test]
@@ -173,10 +176,63 @@ fn a_datagram_queue_is_ready_only_with_a_datagram_or_a_completion() {
 }
 
 #[test]
-fn a_queue_pair_prints_whether_it_is_connected() {
+fn a_queue_pair_prints_whether_it_is_connected_and_a_batch_how_much_it_has() {
     let net = Net::calm();
     let mut queue = net.a.worker.queue_pair(&net.a.domain, &QueueOptions::new()).unwrap();
     assert!(format!("{queue:?}").contains("connected: false"));
     queue.connect(&queue.address()).unwrap();
     assert!(format!("{queue:?}").contains("connected: true"));
+    queue.batch(|batch| {
+        (0..2).for_each(|_| _ = batch.push(op::write((), RemoteSpan::EMPTY)).unwrap());
+        assert_eq!(format!("{batch:?}"), "Batch { requests: 2 }");
+    });
+}
+
+#[test]
+fn keepalives_go_on_through_a_queue_that_is_full_of_completions_nobody_has_polled() {
+    let net = Net::calm();
+    let (mut a, b): (Connection, Connection) = connect::pair(&net.a.worker, &net.b.worker).unwrap();
+    let write = |id| op::write((), RemoteSpan::EMPTY).signaled(id);
+    let posted = (0..).take_while(|id| a.post(write(*id)).is_ok()).count();
+    for _ in 0..300 {
+        net.a.worker.wait(Duration::from_millis(100));
+        while net.b.worker.poll().is_some() {}
+    }
+    assert_eq!((a.failure(), b.failure()), (None, None));
+    assert!(a.stats().control_writes > 20);
+    let ids = std::iter::from_fn(|| a.poll_send()).filter_map(|completion| completion.id());
+    assert!(ids.eq(0..posted as u64));
+}
+
+#[test]
+fn a_read_is_refused_where_the_depth_is_zero() {
+    let net = Net::new(0, Chaos::empty(), &CardOptions::new().read_depth(0));
+    let ((mut a, _b), target, source) = (net.pair(), net.a.region(8, 0), net.b.region(8, 0));
+    a.post(op::write((), RemoteSpan::EMPTY)).unwrap();
+    let refusal = a.post(op::read(target.span(), source.remote())).unwrap_err();
+    assert_eq!(refusal.error, PostError::Unsupported);
+}
+
+#[test]
+fn a_window_can_be_bound_again_before_its_invalidation_has_been_polled() {
+    let net = Net::calm();
+    let ((mut a, _b), region) = (net.pair(), Arc::new(net.a.region(8, 0)));
+    let mut window = a.window().unwrap();
+    for id in 0..3 {
+        a.bind(&mut window, &region, 0..8, Access::REMOTE_READ).unwrap();
+        a.invalidate(&mut window, id).unwrap();
+        net.sim.settle();
+    }
+    assert!(std::iter::from_fn(|| a.poll_send()).filter_map(|it| it.id()).eq(0..3));
+}
+
+#[test]
+fn only_a_message_without_bytes_is_empty() {
+    let net = Net::calm();
+    let ((mut a, mut b), inbox) = (net.pair(), net.b.region(1, 0));
+    for bytes in [&[][..], &[1]] {
+        b.post_recv(inbox.span(), 0).unwrap();
+        a.post(op::send(Inline(bytes))).unwrap();
+        assert_eq!(net.wait(|| b.poll_recv()).is_empty(), bytes.is_empty());
+    }
 }

@@ -120,3 +120,35 @@ fn calls_from_and_into_buffers_work_by_copies() {
     let (head, bytes) = call.read_into(near.take().unwrap()).wait().unwrap();
     assert!(head == 6 && *bytes == [4; 100_000]);
 }
+
+#[test]
+fn replies_past_the_quarantine_wait_unpinned_until_the_client_has_read_those_before() {
+    const LEN: usize = 64 << 10;
+    let (workers, options) = (workers(u64::MAX), RpcOptions::new().quarantine(2 * LEN));
+    let (client, mut server) = try_pair(&workers, [&options; 2]).unwrap();
+    let calls = [(); 6].map(|()| client.call(BYTES, &[], LONG).unwrap());
+    let kept = [(); 6].map(|()| server.wait_request(LONG).unwrap().accept(BYTES).unwrap().1);
+    let idle = server.pinned_bytes();
+    kept.into_iter().for_each(|responder| responder.reply(&[7; LEN]).unwrap());
+    assert!(server.wait_request(Duration::from_millis(1)).is_none());
+    assert_eq!(server.pinned_bytes() - idle, 2 * LEN);
+    for mut call in calls {
+        let reply = until(workers[0].state(), || {
+            assert!(server.try_request().is_none());
+            call.try_take()
+        });
+        assert!(reply == Ok(vec![7; LEN]));
+    }
+}
+
+#[test]
+fn a_request_that_must_wait_for_pinned_memory_finds_the_client_full() {
+    let workers = workers(7 << 20);
+    let (client, mut server) = try_pair(&workers, [&RpcOptions::new(); 2]).unwrap();
+    let large = vec![0; 4 << 20];
+    let first = client.call(BYTES, &large, LONG).unwrap();
+    assert_eq!(client.call(BYTES, &large, LONG).err(), Some(RpcError::Full));
+    server.wait_request(LONG).unwrap().accept(BYTES).unwrap().1.reply(&[]).unwrap();
+    assert_eq!(first.wait(), Ok(vec![]));
+    assert!(client.call(BYTES, &large, LONG).is_ok());
+}

@@ -2,6 +2,7 @@
 
 mod first_release;
 mod isolation;
+mod overtaken;
 mod pieces;
 
 use alloc::rc::Rc;
@@ -310,4 +311,24 @@ fn a_large_payload_can_be_read_by_its_peer_alone_and_written_by_none() {
             assert_eq!(stranger.read(remote), Err(Cause::RemoteAccess));
         }
     }
+}
+
+#[test]
+fn the_worker_leaves_an_idle_servers_requests_in_the_ring_for_its_fast_path() {
+    let worker = worker();
+    let (served, mut forger) = pair(&worker);
+    let mut server = Server::new();
+    server.serve(NUMBER).add(served.clone());
+    forger.send(FIRST_TAG, Label::unpack(NUMBER.label()), 7u64.bytes());
+    worker.wait(Duration::from_millis(1));
+    assert!(served.session.borrow().wire.channel.has_input());
+    assert_eq!(server.try_request().unwrap().accept(NUMBER).unwrap().0, 7);
+}
+
+#[test]
+fn only_a_layout_past_its_first_version_pays_for_versions() {
+    use crate::rpc::payload::has_versions;
+    crate::layout! { struct Grown { first: u64, #[since(2)] second: u64 } }
+    let pays = [has_versions::<[u8]>(), has_versions::<u64>(), has_versions::<Grown>()];
+    assert_eq!(pays, [false, false, true]);
 }

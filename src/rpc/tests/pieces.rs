@@ -72,3 +72,21 @@ fn a_request_that_is_still_held_cannot_be_answered() {
     until(worker.state(), || client.poll().ok().filter(|()| client.stats().stale_duplicate == 1));
     assert_eq!(calls[9].try_take(), None);
 }
+
+#[test]
+fn a_request_that_is_answered_in_mid_transfer_stops_only_its_own_pieces() {
+    let worker = worker();
+    let (client, mut forger) = pair(&worker);
+    let [first, second] = [1, 2].map(|byte| client.call(BYTES, &[byte; 20_000], LONG).unwrap());
+    let tags = [first.tag().unwrap(), second.tag().unwrap()];
+    tags.iter().for_each(|&tag| forger.send(tag, want(0), &[]));
+    forger.send(tags[0], Label::of(kind::REPLY), &[]);
+    assert_eq!(first.wait(), Ok(Vec::new()));
+    let mut arrived = 0;
+    while arrived < 20_000 {
+        let (header, body) = forger.receive();
+        let is_piece = Label::unpack(header.label).kind == kind::PIECE;
+        arrived += if is_piece && header.tag == tags[1] { body.len() } else { 0 };
+    }
+    assert_eq!(client.poll(), Ok(()));
+}

@@ -170,3 +170,18 @@ impl Drop for Account {
         self.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn nobody_gets_room_ahead_of_a_connection_that_waits_for_it() {
+        let budget = Budget::default();
+        budget.limit.store(1, Relaxed);
+        budget.set_waiting(1);
+        assert!(budget.has_room() && !budget.is_open());
+        budget.set_waiting(0);
+        assert!(budget.is_open());
+    }
+}

@@ -73,6 +73,11 @@ impl Suite {
             let commands = match binary.name.as_str() {
                 "differential" => rig.commands(&binary.path).into(),
                 "conformance" => vec![Command::new(&binary.path), on_libmlx5("libmlx5-verbs")],
+                "set_up" => {
+                    let mut command = Command::new(&binary.path);
+                    command.arg("--include-ignored");
+                    vec![command]
+                }
                 _ => vec![Command::new(&binary.path)],
             };
             for command in commands {

@@ -1,5 +1,7 @@
 //! Tests that need to put bytes in a ring that no sender would.
 
+mod fast_paths;
+
 use alloc::vec::Vec;
 use core::sync::atomic::Ordering::Relaxed;
 use core::time::Duration;

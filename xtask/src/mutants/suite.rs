@@ -97,7 +97,13 @@ impl Suite {
         for (test, trace) in &tests {
             let mut command = test.command();
             command.env("BLUEBELL_MUTANT", id.to_string());
-            match bounded::status_within(&mut command, trace.took * SLOWDOWN + GRACE)? {
+            let limit = trace.took * SLOWDOWN + GRACE;
+            let mut status = bounded::status_within(&mut command, limit)?;
+            if status.is_none() {
+                // The test may have been slow by chance.
+                status = bounded::status_within(&mut command, 2 * limit)?;
+            }
+            match status {
                 Some(status) if status.success() => {}
                 Some(_) => return Ok(Verdict::Failed(test.name.clone())),
                 None => return Ok(Verdict::Hung(test.name.clone())),

@@ -189,7 +189,8 @@ impl Drop for TaskHandle {
     }
 }
 
-#[cfg(all(test, feature = "sim"))]
+#[cfg(test)]
+#[cfg(feature = "sim")]
 mod tests {
     use super::*;
     use crate::sim::Simulator;

@@ -32,13 +32,20 @@ impl Tree {
         let tree = Self { path: workspace::target().join("mutants/tree") };
         let mut list = Command::new("git");
         list.args(["ls-files", "--cached", "--others", "--exclude-standard"]).current_dir(root());
-        for file in output(&mut list)?.lines().filter(|file| root().join(file).exists()) {
+        let (files, copied) = (output(&mut list)?, tree.path.with_file_name("copied.txt"));
+        for file in fs::read_to_string(&copied).unwrap_or_default().lines() {
+            if !root().join(file).exists() && tree.path.join(file).exists() {
+                fs::remove_file(tree.path.join(file))?;
+            }
+        }
+        for file in files.lines().filter(|file| root().join(file).exists()) {
             let mut text = fs::read_to_string(root().join(file))?;
             if CRATE_ROOTS.contains(&file) {
                 text = [FEATURES, &text, include_str!("switch.rs")].concat();
             }
             tree.write(file, &text)?;
         }
+        fs::write(copied, files)?;
         Ok(tree)
     }
 

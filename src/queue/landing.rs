@@ -100,3 +100,33 @@ impl Drop for Landing {
         }
     }
 }
+
+#[cfg(test)]
+#[cfg(feature = "sim")]
+mod tests {
+    use super::*;
+    use crate::sim::{Grain, Simulator};
+    use crate::{Access, QueueOptions};
+
+    #[test]
+    fn its_buffer_is_given_up_only_once_no_read_can_land_in_it() {
+        let sim = Simulator::stepped(1);
+        let device = sim.device().unwrap();
+        let (worker, domain) = (device.worker().unwrap(), device.domain().unwrap());
+        let mut queue = worker.queue_pair(&domain, &QueueOptions::new()).unwrap();
+        queue.connect(&queue.address()).unwrap();
+        let source = domain.region(64, Access::REMOTE_READ).unwrap();
+        source.write(0, &[7; 64]).unwrap();
+        let mut pool = domain.pool(1, 64).unwrap();
+
+        let mut landing = Landing::new(Block::Host(pool.take().unwrap()), queue.queues());
+        sim.hold(Grain::Line);
+        landing.read(0, source.remote(), 0).unwrap();
+        assert!(!sim.pieces().is_empty() && landing.block().is_none());
+        drop(landing);
+        let reused = pool.take().unwrap();
+        sim.release();
+        sim.settle();
+        assert_eq!(*reused, [0; 64]);
+    }
+}

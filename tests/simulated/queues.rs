@@ -194,12 +194,15 @@ fn keepalives_go_on_through_a_queue_that_is_full_of_completions_nobody_has_polle
     let (mut a, b): (Connection, Connection) = connect::pair(&net.a.worker, &net.b.worker).unwrap();
     let write = |id| op::write((), RemoteSpan::EMPTY).signaled(id);
     let posted = (0..).take_while(|id| a.post(write(*id)).is_ok()).count();
-    for _ in 0..300 {
-        net.a.worker.wait(Duration::from_millis(100));
-        while net.b.worker.poll().is_some() {}
+    for _ in 0..30 {
+        let (before, until) = (a.stats().control_writes, net.sim.now() + Duration::from_secs(2));
+        while net.sim.now() < until {
+            net.a.worker.wait(Duration::from_millis(100));
+            while net.b.worker.poll().is_some() {}
+        }
+        assert!(a.stats().control_writes > before);
     }
     assert_eq!((a.failure(), b.failure()), (None, None));
-    assert!(a.stats().control_writes > 20);
     let ids = std::iter::from_fn(|| a.poll_send()).filter_map(|completion| completion.id());
     assert!(ids.eq(0..posted as u64));
 }

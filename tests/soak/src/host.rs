@@ -118,6 +118,10 @@ impl<'w> Boot<'w> {
                 thread::sleep(NAP);
             }
         }
+        // A dead program runs no destructors, so these must not reach a peer through a card that still lives.
+        while self.world.hosts[self.host].life() % 2 == 1 {
+            thread::sleep(NAP);
+        }
         false
     }
 

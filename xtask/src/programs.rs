@@ -15,20 +15,23 @@ const LIMIT: Duration = Duration::from_secs(60);
 /// Runs `$1` as a server, and then `$2` as its client. It prints their output only if either fails.
 ///
 /// The namespace is empty, so the first socket to listen in it is the server's. librdmacm's listeners
-/// show nowhere, so a client of theirs that is turned away calls again.
+/// show nowhere, so if a client is turned away, both start again. The server has to, since perftest
+/// connects twice, and its second call can come before its second listener.
 const SERVER_AND_CLIENT: &str = r#"
     ip link set lo up || exit
     output=$( {
-        $1 & server=$!
-        if [ "$3" = tcp ]; then
-            until grep -qs ' 0A ' /proc/net/tcp /proc/net/tcp6; do kill -0 $server || exit; sleep 0.02; done
-        fi
         for try in 1 2 3 4 5 6 7 8 9; do
-            [ "$3" = tcp ] || sleep 0.$((2 * try))
+            $1 & server=$!
+            if [ "$3" = tcp ]; then
+                until grep -qs ' 0A ' /proc/net/tcp /proc/net/tcp6; do kill -0 $server || exit; sleep 0.02; done
+            else
+                sleep $((try / 5)).$((try % 5 * 2))
+            fi
             said=$($2 2>&1) && { echo "$said"; wait $server; exit; }
+            kill $server; wait $server
             case $said in *REJECTED* | *UNREACHABLE* | *"Unexpected CM event"* | *NoListener* | *refused*) ;; *) break ;; esac
         done
-        echo "$said"; kill $server; exit 1
+        echo "$said"; exit 1
     } 2>&1 ) || { echo "$output"; exit 1; }
     case $output in *"invalid data"* | *"bluebell sim:"*) echo "$output"; exit 1 ;; esac
     case $output in *"$4"*) ;; *) echo "$output"; exit 1 ;; esac

@@ -125,9 +125,11 @@ pub(super) fn wake_promptly() {
 
 /// A copy of another process's descriptor.
 pub(super) fn copy_descriptor(process: u32, fd: u32) -> io::Result<OwnedFd> {
+    // The number is the program's, and rustix panics at a negative one.
+    let fd = c_int::try_from(fd).map_err(|_| rustix::io::Errno::BADF)?;
     let process = Pid::from_raw(process as pid_t).ok_or(io::ErrorKind::InvalidInput)?;
     let process = process::pidfd_open(process, PidfdFlags::empty())?;
-    Ok(process::pidfd_getfd(process, fd as c_int, PidfdGetfdFlags::empty())?)
+    Ok(process::pidfd_getfd(process, fd, PidfdGetfdFlags::empty())?)
 }
 
 /// The first 4 KiB of a page of a file, shared with whoever else maps it.

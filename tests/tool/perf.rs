@@ -243,8 +243,10 @@ mod rdma_core {
         let silent = TcpListener::bind("127.0.0.1:0").unwrap();
         // Bound, so that the port stays ours, but not listening.
         let absent = TcpStream::connect(silent.local_addr().unwrap()).unwrap();
+        // At the client's own address, TCP could connect it to itself.
+        let absent = absent.local_addr().map(|it| ([127, 0, 0, 2], it.port()).into());
         let cases = [
-            (absent.local_addr(), "cannot reach 127.0.0.1"),
+            (absent, "cannot reach 127.0.0.2"),
             (silent.local_addr(), "did not answer within 4 s"),
         ];
         let clients = cases.map(|(address, words)| {

@@ -91,7 +91,7 @@ impl<'s> OpenBatch<'s> {
                         (work.head.header::<K>(work.wants_signal()), work.payload.destination());
                     // SAFETY: the gate vouches for free blocks before the ring's end, and the queue's
                     // limits keep checked work within the largest WQE.
-                    place = unsafe { build::<false>(place, &header, to, data).next_place() };
+                    place = unsafe { build(place.begin_in_batch(&header), to, data).next_place() };
                 })
             }
             Path::Verbs(verbs) => {

@@ -4,8 +4,7 @@
 use crate::provider::BlueFlamePolicy;
 use crate::work::{Data, Destination};
 use alloc::rc::Rc;
-use bluebell_mlx5::wqe::Header;
-use bluebell_mlx5::{Lap, Place, Register, SendRing, Wqe};
+use bluebell_mlx5::{Lap, Place, Register, SendRing, Wqe, WqeBuilder};
 use core::cell::Cell;
 
 /// The largest WQE that the fast path sends by BlueFlame: a half of every ConnectX so far.
@@ -60,20 +59,17 @@ impl Mlx5Send {
     }
 }
 
-/// Writes a whole WQE.
+/// Writes the rest of a WQE that has been begun.
 ///
 /// # Safety
 ///
-/// As for [`Place::begin`], and the data has passed its checks.
+/// The data has passed its checks.
 #[inline(always)]
 pub(super) unsafe fn build<'ring, const WRAPS: bool>(
-    place: Place<'ring>,
-    header: &Header,
+    mut builder: WqeBuilder<'ring, WRAPS>,
     to: Option<&Destination>,
     data: Data<'_>,
 ) -> Wqe<'ring, WRAPS> {
-    // SAFETY: the caller's promise is the same.
-    let mut builder = unsafe { place.begin::<WRAPS>(header) };
     if let Some(destination) = to {
         builder.address(&destination.vector);
     }

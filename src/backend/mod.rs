@@ -26,6 +26,7 @@ mod queue_pair;
 mod receive;
 mod receiver;
 mod send;
+mod short;
 mod verbs;
 mod window;
 
@@ -42,3 +43,4 @@ pub(crate) use queue_pair::{Parts, QpObject, QpRequest};
 pub(crate) use receive::ReceiveSlots;
 pub(crate) use receiver::Receiver;
 pub(crate) use send::Sender;
+pub(crate) use short::{ShortWrite, join};

@@ -111,8 +111,9 @@ impl Receiver {
     /// and replaces its receive. Gives the immediate and the WRITE's length.
     #[inline(always)]
     pub fn poll_immediate(&self) -> Poll<(u32, u32)> {
+        let slots = &*self.slots;
         if let Some(ring) = self.next_in_ring()
-            && self.slots.is_bare()
+            && slots.is_bare()
             && let Ok(entry) = ring.peek_expecting(Kind::WRITE_IMMEDIATE, Kind::WRITE_IMMEDIATE)
         {
             let Some(entry) = entry else { return Poll::Empty };
@@ -122,7 +123,7 @@ impl Receiver {
                 // First, so that the completion queue has room for what the new receive brings.
                 entry.consume();
                 // SAFETY: the queue is bare, and its receives end in order, with none in the backlog.
-                unsafe { self.slots.renew() };
+                unsafe { slots.renew() };
                 return Poll::Done(write);
             }
         }

@@ -7,11 +7,12 @@ use super::in_flight::{InFlight, RESERVE};
 use super::merge::Merger;
 use super::mlx5::{FAST_UNITS, Mlx5Send, build};
 use super::poll::SendCq;
+use super::short::ShortWrite;
 use super::verbs::VerbsSend;
 use crate::provider::Route;
 use crate::work::op::{self, Head, Kind, Work, kind};
 use crate::work::{Checked, Counters, Data, Destination, DoorbellKind, Rules, unlikely};
-use crate::{Inline, Mtu, PostError, QueueLimits, Rejected, RemoteSpan, Source, Ticket};
+use crate::{Inline, Mtu, PostError, QueueLimits, Rejected, Source, Ticket};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use bluebell_mlx5::wqe::{self, Opcode};
@@ -243,52 +244,48 @@ impl Sender {
             unlikely();
             return None;
         }
-        self.in_flight.producer.set(end);
-        // First, since the WQE's words then take up most of the registers until it is rung in.
-        // SAFETY: the caller forgets the original. A buffer's `data` is a copy, and borrows nothing.
-        let moved = unsafe { core::ptr::read(work) };
-        let ticket = self.record(moved, start..end, signaled, len, DoorbellKind::BlueFlame);
         // SAFETY: the gate vouches for the path, for free blocks before the ring's end, and that the
         // register takes `FAST_UNITS`. The work names regions of this domain, which may be written
-        // at any time, or a buffer, which `in_flight` holds.
+        // at any time, or a buffer, which `in_flight` holds before anything else can run.
         unsafe {
             let Path::Direct(direct) = &self.path else { core::hint::unreachable_unchecked() };
             let (header, to) = (head.header::<K>(signaled), work.payload.destination());
-            let place = direct.gated_place(start);
+            let mut builder = direct.gated_place(start).begin::<false>(&header);
             let wqe = match parts {
-                None => build::<false>(place, &header, to, data),
+                None => build(builder, to, data),
                 Some(parts) => {
-                    let mut builder = place.begin(&header);
                     builder.inline_parts(parts);
                     builder.finish()
                 }
             };
-            wqe.ring_blueflame(&direct.register);
+            wqe.ring_blueflame_until(end, &direct.register);
         }
-        Some(ticket)
+        // The books are kept afterwards, so that the doorbell does not wait for them.
+        self.in_flight.producer.set(end);
+        // SAFETY: the caller forgets the original.
+        let moved = unsafe { core::ptr::read(work) };
+        Some(self.record(moved, start..end, signaled, len, DoorbellKind::BlueFlame))
     }
 
-    /// The fast path of [`post`](Self::post) alone, for an unsignaled WRITE of up to [`SHORT_INLINE`] bytes that
-    /// lie in `parts`. `false` means that it does not apply, and that nothing was done or counted.
+    /// The same for a short WRITE. It gives the end.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn try_write(&self, parts: [&[u8]; 3], to: RemoteSpan, immediate: Option<u32>) -> bool {
-        let len = parts[0].len() + parts[1].len() + parts[2].len();
-        let Some(as_long) = [0; SHORT_INLINE].get(..len) else { return false };
-        let work = op::write(Inline(as_long), to);
+    pub(super) fn try_blueflame_short(&self, write: ShortWrite<'_>, signaled: bool) -> Option<u64> {
+        let ShortWrite { parts, to, immediate } = write;
+        let work = op::write(Inline([0; SHORT_INLINE].get(..write.len())?), to);
         // SAFETY: these payloads have nothing to forget and no destination, and are as long as the parts.
         let ticket = unsafe {
             match immediate {
-                Some(value) if len == 0 => {
-                    self.try_blueflame(&op::write((), to).immediate(value), false, None)
+                Some(value) if write.len() == 0 => {
+                    self.try_blueflame(&op::write((), to).immediate(value), signaled, None)
                 }
-                Some(value) => self.try_blueflame(&work.immediate(value), false, Some(parts)),
-                None => self.try_blueflame(&work, false, Some(parts)),
+                Some(value) => self.try_blueflame(&work.immediate(value), signaled, Some(parts)),
+                None => self.try_blueflame(&work, signaled, Some(parts)),
             }
         };
         if ticket.is_none() {
             unlikely();
         }
-        ticket.is_some()
+        Some(write.end(ticket?.0))
     }
 
     /// Posts lone work, and rings it in.
@@ -307,6 +304,17 @@ impl Sender {
         unlikely();
         // No instruction: it has memory read afresh, so that the path above keeps nothing for this one.
         compiler_fence(Ordering::SeqCst);
+        self.post_ungated(work, reap)
+    }
+
+    /// Posts lone work that BlueFlame's fast path has not taken.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub(super) fn post_ungated<P: Source, K: Kind>(
+        &self,
+        work: Work<P, K>,
+        reap: impl FnOnce(),
+    ) -> Result<Ticket, Rejected<P::Returned>> {
+        let signaled = work.wants_signal();
         let (data, start) = (work.payload.data().0, self.in_flight.producer.get());
         if let Path::Verbs(verbs) = &self.path
             && let Ok(Checked { len, .. }) = self.check_work(&work)
@@ -329,6 +337,17 @@ impl Sender {
         self.post_again(work.rebuilt(), reap)
     }
 
+    /// Works out the gates for lone work that ends at `end`, and says whether it has to be signaled. Unless
+    /// it is then posted so, [open them](Self::open_gates) again.
+    #[inline(always)]
+    pub(super) fn raise_gates(&self, end: u64, wants_signal: bool) -> bool {
+        let signaled = wants_signal || end > self.in_flight.unsignaled_until();
+        // Signaled work starts a new unsignaled tail.
+        let tail = if signaled { end } else { self.in_flight.signaled_until() };
+        self.set_gates(self.in_flight.producer.get(), self.in_flight.unsignaled_after(tail));
+        signaled
+    }
+
     /// Most often the gate was only out of date, or a signal is due, so the fast path gets a second try.
     #[inline(never)]
     fn post_again<P: Source, K: Kind>(
@@ -338,11 +357,7 @@ impl Sender {
     ) -> Result<Ticket, Rejected<P::Returned>> {
         let start = self.in_flight.producer.get();
         let units = K::HEADER_UNITS + work.payload.data().0.units();
-        let end = start + wqe::blocks(units) as u64;
-        let signaled = work.wants_signal() || end > self.in_flight.unsignaled_until();
-        // Signaled work starts a new unsignaled tail.
-        let tail = if signaled { end } else { self.in_flight.signaled_until() };
-        self.set_gates(start, self.in_flight.unsignaled_after(tail));
+        let signaled = self.raise_gates(start + wqe::blocks(units) as u64, work.wants_signal());
         // SAFETY: the work is forgotten at once.
         if let Some(ticket) = unsafe { self.try_blueflame(&work, signaled, None) } {
             core::mem::forget(work);
@@ -441,7 +456,7 @@ impl Sender {
                 Path::Direct(direct) => {
                     let mut header = head.header::<K>(signaled);
                     header.flags = self.fence.after_window(header.flags);
-                    let wqe = build::<true>(direct.ring.place(at.start), &header, to, data);
+                    let wqe = build(direct.ring.place(at.start).begin::<true>(&header), to, data);
                     if !is_alone {
                         return Ok(DoorbellKind::Batched);
                     }

@@ -364,7 +364,7 @@ fn fan_out<T: IntoBytes + Immutable + ?Sized>(
 ) -> bool {
     let (head, mut refused) = (Member::head(number, tag), false);
     for entry in live {
-        if !entry.member.channel.send_if_clear(&head, value.as_bytes()) {
+        if !entry.member.channel.send_if_clear([&head, value.as_bytes()], false) {
             refused |= entry.send_or_fall_behind(number, tag, value.as_bytes());
         }
     }

@@ -25,6 +25,10 @@ const FAREWELL_CHECK: usize = FAREWELL + offset_of!(Farewell, check);
 const READY: usize = offset_of!(ControlPage, ready);
 const CATALOG: usize = 2 * PAGE;
 
+/// Where those count from in the region. A send stores a doorbell record and then loads the beat, which would wait
+/// for that store if both had the same place in their pages. Records are at the starts of lines, so the beat is not.
+const START: usize = 32;
+
 pub(super) struct Control {
     opening: Opening,
     /// The page that the peer writes, the copy that this end sends from, the peer's catalog and this end's.
@@ -42,12 +46,12 @@ impl Control {
         writers: Writers,
         (their_len, catalog): (usize, &[u8]),
     ) -> Result<Self, Error> {
-        let len = CATALOG + their_len + catalog.len();
+        let len = START + CATALOG + their_len + catalog.len();
         let (region, opening) = Opening::new(on, len, MemoryOptions::new(), writers)?;
-        region.write(CATALOG + their_len, catalog)?;
+        region.write(START + CATALOG + their_len, catalog)?;
         let catalogs = [their_len, catalog.len()];
         let region = Rc::new(region);
-        let beat = Word::new(&region, BEAT).expect("the beat lies in the page");
+        let beat = Word::new(&region, START + BEAT).expect("the beat lies in the page");
         Ok(Self {
             opening,
             region,
@@ -60,7 +64,7 @@ impl Control {
 
     pub(super) fn key(&self) -> ControlKey {
         let remote = self.opening.remote;
-        ControlKey { address: remote.address(), key: remote.key(), reserved: 0 }
+        ControlKey { address: remote.address() + START as u64, key: remote.key(), reserved: 0 }
     }
 
     pub(super) fn pinned_bytes(&self) -> usize {
@@ -83,7 +87,10 @@ impl Control {
     /// Whether a farewell has begun to land.
     #[inline(always)]
     pub(super) fn has_farewell(&self) -> bool {
-        self.region.words().get(FAREWELL_CHECK / 8).is_some_and(|check| check.load(Relaxed) != 0)
+        self.region
+            .words()
+            .get((START + FAREWELL_CHECK) / 8)
+            .is_some_and(|check| check.load(Relaxed) != 0)
     }
 
     /// The peer's farewell, if all of it has landed.
@@ -103,15 +110,15 @@ impl Control {
     /// A copy of the peer's catalog, whole or not.
     pub(super) fn their_catalog(&self) -> Vec<u8> {
         let mut catalog = vec![0; self.catalogs[0]];
-        let _ = self.region.read(CATALOG, &mut catalog);
+        let _ = self.region.read(START + CATALOG, &mut catalog);
         catalog
     }
 
     /// Puts a ready record and a catalog where the peer would have.
     #[cfg(test)]
     pub(super) fn place_ready(&self, [ready, catalog]: [&[u8]; 2]) {
-        self.region.write(CATALOG, catalog).unwrap();
-        self.region.write(READY, ready).unwrap();
+        self.region.write(START + CATALOG, catalog).unwrap();
+        self.region.write(START + READY, ready).unwrap();
     }
 
     pub(super) fn send_beat(&self, queues: &WorkQueues) -> Result<Ticket, PostError> {
@@ -135,7 +142,7 @@ impl Control {
         let ([their_len, len], peer) =
             (self.catalogs, self.peer.get().ok_or(PostError::NotConnected)?);
         if len > 0 {
-            let source = self.region.span().slice(CATALOG + their_len, len)?;
+            let source = self.region.span().slice(START + CATALOG + their_len, len)?;
             queues.send.post_control(op::write(source, peer.slice(CATALOG, len)?))?;
         }
         self.send(queues, READY, ready)
@@ -144,7 +151,7 @@ impl Control {
     fn read<T: Layout>(&self, offset: usize) -> T {
         let mut value = T::zeroed();
         // The offsets are constants within the region.
-        let _ = self.region.read(offset, value.bytes_mut());
+        let _ = self.region.read(START + offset, value.bytes_mut());
         value
     }
 
@@ -157,8 +164,8 @@ impl Control {
         value: &T,
     ) -> Result<Ticket, PostError> {
         let peer = self.peer.get().ok_or(PostError::NotConnected)?;
-        self.region.write(PAGE + offset, value.bytes())?;
-        let source = self.region.span().slice(PAGE + offset, size_of::<T>())?;
+        self.region.write(START + PAGE + offset, value.bytes())?;
+        let source = self.region.span().slice(START + PAGE + offset, size_of::<T>())?;
         queues.send.post_control(op::write(source, peer.slice(offset, size_of::<T>())?))
     }
 }

@@ -164,3 +164,8 @@ impl Reader for Decoder<'_> {
         Some(value)
     }
 }
+
+/// Whether a layout can travel in an older version than its own. Fast paths pay for versions only if so.
+pub(crate) const fn has_versions(layout: &Description) -> bool {
+    layout.version() > 1
+}

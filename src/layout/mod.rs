@@ -12,6 +12,8 @@
 
 mod dialect;
 
+pub(crate) use dialect::has_versions;
+
 #[doc(hidden)]
 pub use bluebell_layouts::{__declare, __private};
 pub use bluebell_layouts::{

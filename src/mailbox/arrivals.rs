@@ -18,6 +18,12 @@ impl Ends {
         Self(Box::new([0; KEPT]))
     }
 
+    /// Notes where the work that carries message `number` ends.
+    #[inline(always)]
+    pub fn note(&mut self, number: u64, end: u64) {
+        self.0[number as usize % KEPT] = end as u16;
+    }
+
     /// The messages before the first that ends within `doubtful`, unless that one is no longer kept.
     fn before(&self, doubtful: Range<u64>, sent: u64) -> Option<u64> {
         let is_doubtful = |number: u64| {
@@ -34,9 +40,9 @@ impl Channel {
     /// Notes that the newest work carries the last `count` of the `sent` messages.
     #[inline(always)]
     pub(super) fn note_posted(&mut self, count: u64, sent: u64) {
-        let end = self.qp.send.posted_until() as u16;
+        let end = self.qp.send.posted_until();
         for back in 0..count {
-            self.ends.0[sent.wrapping_sub(back) as usize % KEPT] = end;
+            self.ends.note(sent.wrapping_sub(back), end);
         }
     }
 

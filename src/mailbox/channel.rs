@@ -1,4 +1,4 @@
-//! One end of a mailbox, whatever it carries. Its work is in `send`, `receive` and `credit`.
+//! One end of a mailbox, whatever it carries. Its work is in `short`, `send`, `receive` and `credit`.
 
 use alloc::rc::Rc;
 use alloc::sync::Arc;

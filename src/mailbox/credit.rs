@@ -13,6 +13,7 @@ use super::channel::Channel;
 use super::inbox::Found;
 use super::ring::{MAX_SLOTS, Place};
 use super::{MailboxError, Occupancy, Violation};
+use crate::backend::ShortWrite;
 use crate::connect::{Disconnected, SmallWrite};
 use crate::{Inline, op};
 
@@ -173,13 +174,23 @@ impl Channel {
         if self.outbox.geometry.framing == Framing::Immediate {
             let value = IMMEDIATE_IS_CREDIT | (released & CREDIT_MASK) as u32;
             let to = self.outbox.target(0, 0);
-            if !self.qp.send.try_write([&[]; 3], to, Some(value)) {
+            if self
+                .qp
+                .send
+                .try_write(ShortWrite { parts: [&[]; 3], to, immediate: Some(value) })
+                .is_none()
+            {
                 self.post_or_defer(SmallWrite::Immediate(to, value));
             }
         } else {
             let word = CreditWord::encode(released, window.update).to_le_bytes();
             let to = self.outbox.target(0, word.len());
-            if !self.qp.send.try_write([&word, &[], &[]], to, None) {
+            if self
+                .qp
+                .send
+                .try_write(ShortWrite { parts: [&word, &[], &[]], to, immediate: None })
+                .is_none()
+            {
                 self.post_or_defer(SmallWrite::Word(to, word));
             }
         }

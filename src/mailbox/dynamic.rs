@@ -49,10 +49,17 @@ impl<'w> DynamicMailbox<'w> {
         message: &[u8; N],
     ) -> Result<(), MailboxError> {
         debug_assert_eq!(self.short[0], Some(N));
-        let sent = self
-            .channel
-            .send_tagged(None, message, &[])
-            .map(|sent| self.channel.note_posted(1, sent));
+        if !self.channel.send_if_clear([message, &[]], true) {
+            return self.send_any_way(message);
+        }
+        self.channel.link.tick();
+        Ok(())
+    }
+
+    /// Apart from the fast path, which then needs no stack.
+    #[inline(never)]
+    fn send_any_way<const N: usize>(&mut self, message: &[u8; N]) -> Result<(), MailboxError> {
+        let sent = self.channel.send_tagged(None, [message, &[]], true);
         self.channel.after_send(sent.is_ok());
         sent
     }
@@ -92,9 +99,7 @@ impl<'w> DynamicMailbox<'w> {
         } else if len > channel.max_record() {
             return Err(MailboxError::TooLong { len, max: channel.max_record() });
         }
-        let sent = channel.send_tagged(is_counted.then_some(tag), message, &[])?;
-        channel.note_posted(1, sent);
-        Ok(())
+        channel.send_tagged(is_counted.then_some(tag), [message, &[]], true)
     }
 
     /// As [`try_send`](Self::try_send), but waits for room.

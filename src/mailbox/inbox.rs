@@ -18,7 +18,7 @@ use bluebell_mlx5::prefetch;
 
 use super::Violation;
 use super::ring::{Geometry, Lap, Place, SHORT, START};
-use crate::memory::{Cursor, Line};
+use crate::memory::{Cursor, Line, load_pair};
 use crate::{Region, Timestamp};
 
 /// What lies at a place in the ring.
@@ -63,8 +63,8 @@ pub(super) struct Inbox {
     pub(super) framing: Framing,
     /// In immediate mode, the records that completions have announced and nobody has taken.
     pub(super) announced: u64,
-    /// Below this many of those, one more needs only to be counted. It is zero with timestamps.
-    pub(super) only_counted: u64,
+    /// The immediate that announces one record and needs only to be counted. With timestamps none equals it.
+    pub(super) plain_immediate: u64,
     /// At the 64 bytes that would hold a short record at `position`. It stops where a release has more to do.
     pub(super) cursor: Cursor,
     pub(super) geometry: Geometry,
@@ -88,8 +88,8 @@ impl Inbox {
         let lap = Lap::first(&geometry);
         let is_stamped = geometry.framing == Framing::Stamped;
         let timestamps = timestamps && geometry.framing == Framing::Immediate;
-        let (only_counted, kept) =
-            if timestamps { (0, geometry.slots + 1) } else { (geometry.slots, 0) };
+        let (plain_immediate, kept) =
+            if timestamps { (u64::MAX, geometry.slots + 1) } else { (1, 0) };
         let timestamps = vec![None; kept as usize].into();
         let mut inbox = Self {
             cursor: Cursor::new(region, geometry.windows)?,
@@ -99,7 +99,7 @@ impl Inbox {
             is_stamped,
             framing: geometry.framing,
             announced: 0,
-            only_counted,
+            plain_immediate,
             timestamps,
             epoch,
             verified,
@@ -204,18 +204,26 @@ impl Inbox {
             Framing::Immediate => false,
             Framing::Checksummed => return None,
         };
-        let (header, payload) =
-            if stamped { (&window[7], &window[..7]) } else { (&window[0], &window[1..]) };
-        let header = header.load(Acquire);
+        let header = window[if stamped { 7 } else { 0 }].load(Acquire);
         let len = Header::len_of(header);
         if Header::lap_of(header) != self.lap.number || !(shortest..=SHORT).contains(&len) {
             return None;
         }
         after_device_wrote();
-        for (bytes, word) in copy.as_chunks_mut().0.iter_mut().zip(payload) {
-            *bytes = word.load(Relaxed).to_le_bytes();
+        // The last 32 bytes, which are a request's payload, go in pairs. Its reader may load them so.
+        let (head, tail) = copy.split_at_mut(SHORT - 32);
+        let (words, tail) = (head.as_chunks_mut::<8>().0, tail.as_chunks_mut().0);
+        if stamped {
+            [tail[0], tail[1]] = [load_pair::<3>(window), load_pair::<5>(window)];
+            words[0] = window[0].load(Relaxed).to_ne_bytes();
+            words[1..].as_flattened_mut().copy_from_slice(&load_pair::<1>(window));
+            return Some((header, SHORT - len));
         }
-        Some((header, if stamped { SHORT - len } else { 0 }))
+        [tail[0], tail[1]] = [load_pair::<4>(window), load_pair::<6>(window)];
+        for (bytes, word) in words.iter_mut().zip(&window[1..]) {
+            *bytes = word.load(Relaxed).to_ne_bytes();
+        }
+        Some((header, 0))
     }
 
     /// In a polled mode, whether anything has been written where the next record starts.

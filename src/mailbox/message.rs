@@ -8,15 +8,11 @@ use super::inbox::Inbox;
 use super::ring::SHORT;
 use super::send::Record;
 use super::{MailboxError, Violation};
-use crate::layout::{Dialect, Layout, Message};
+use crate::layout::{Dialect, Layout, Message, has_versions};
 use crate::work::unlikely;
 
 const fn is_set<M: Message>() -> bool {
     M::CONTENTS.kinds().is_some()
-}
-
-pub(super) const fn has_versions<T: Layout>() -> bool {
-    T::DESCRIPTION.version() > 1
 }
 
 impl Channel {
@@ -82,13 +78,8 @@ impl Channel {
     ) -> Result<(), MailboxError> {
         let (version, len) = dialect.form(index).ok_or(MailboxError::PeerLacksKind { tag })?;
         T::DESCRIPTION.downgrade(value.bytes_mut(), version);
-        let sent = self.send_tagged(
-            is_set.then_some(tag),
-            value.bytes().get(..len).unwrap_or_default(),
-            &[],
-        )?;
-        self.note_posted(1, sent);
-        Ok(())
+        let older = value.bytes().get(..len).unwrap_or_default();
+        self.send_tagged(is_set.then_some(tag), [older, &[]], true)
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]
@@ -175,15 +166,12 @@ impl<'m> Writer<'m> for Sender<'_> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn write<T: Layout>(self, index: usize, tag: u16, value: &'m T) -> Self::Output {
         let Self { channel, dialect, is_set, is_noted } = self;
-        if (is_set || const { has_versions::<T>() }) && !dialect.is_current(index) {
+        if (is_set || const { has_versions(&T::DESCRIPTION) }) && !dialect.is_current(index) {
             // Taken apart, so that the fast path's result need not join it in memory.
             channel.send_older((index, tag), dialect, is_set, *value)?;
             return Ok(());
         }
-        let sent = channel.send_tagged(is_set.then_some(tag), value.bytes(), &[])?;
-        if is_noted {
-            channel.note_posted(1, sent);
-        }
+        channel.send_tagged(is_set.then_some(tag), [value.bytes(), &[]], is_noted)?;
         Ok(())
     }
 }
@@ -203,7 +191,8 @@ impl<'m> Writer<'m> for AsDeclared<'_> {
 /// Whether a `T` can take a fast path: it is short, and comes as this end declares it.
 #[inline(always)]
 fn is_plain<T: Layout>(dialect: &Dialect, index: usize) -> bool {
-    size_of::<T>() <= SHORT && (!const { has_versions::<T>() } || dialect.is_current(index))
+    size_of::<T>() <= SHORT
+        && (!const { has_versions(&T::DESCRIPTION) } || dialect.is_current(index))
 }
 
 struct LayoutReader<'a> {
@@ -270,7 +259,7 @@ impl Reader for AnyReader<'_> {
         let payload = value.bytes_mut().get_mut(..size).filter(|_| size == self.len);
         let copied = payload.map_or(Err(Violation::Length(self.len)), |it| self.inbox.copy(it));
         self.violation = copied.err();
-        if const { has_versions::<T>() } {
+        if const { has_versions(&T::DESCRIPTION) } {
             T::DESCRIPTION.upgrade(value.bytes_mut(), version);
         }
         Some(value)

@@ -24,6 +24,7 @@ mod records;
 mod ring;
 mod rings;
 mod send;
+mod short;
 mod stats;
 mod terms;
 #[cfg(all(test, feature = "sim"))]

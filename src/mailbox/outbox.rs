@@ -1,20 +1,22 @@
-//! The sender's view of the peer's ring, and the framing of records too long to go from the stack.
+//! The sender's view of the peer's ring, and the framing of records.
 
 use alloc::boxed::Box;
 use alloc::vec;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use bluebell_layouts::mailbox::{CREDIT_MASK, Framing, Header, checksum};
+use bluebell_layouts::mailbox::{Framing, Header, checksum};
 
-use super::ring::{Geometry, Lap, Place, WINDOW};
+use super::ring::{Geometry, Lap, Place, SHORT, WINDOW};
 use super::send::Record;
+use crate::backend::ShortWrite;
 use crate::{Region, RemoteSpan, Span};
 
-/// Positions below which a short record takes the fast path: it has credit, lies in the current lap
-/// and can go inline. Only the limit of the peer's mode is ever above zero, and it may be too low.
+/// Positions below which a short record has credit, lies in the current lap and can go inline. They may be too low.
 #[derive(Debug, Default)]
 pub(super) struct InlineLimits {
+    pub(super) any: u64,
+    /// Each of these is `any` if the send queue has a fast path and this is the peer's mode, and otherwise zero.
     pub(super) stamped: u64,
     pub(super) immediate: u64,
     pub(super) checksummed: u64,
@@ -28,8 +30,8 @@ pub(super) struct Outbox {
     pub(super) inline_limits: InlineLimits,
     /// The lap that the inline limits were last worked out in.
     lap: Lap,
-    /// The upper half of a header that holds only that lap's number.
-    stamp: u32,
+    /// That lap's number.
+    stamp: u64,
     /// The address that the window of position zero would have in that lap. It wraps.
     origin: u64,
     /// Records may end at this position without a look for more credit. Zero once sending has ended.
@@ -89,36 +91,61 @@ impl Outbox {
 
     /// Works out the inline limits afresh. False if the device cannot send short records inline.
     #[inline]
-    pub(super) fn raise_inline_limits(&mut self) -> bool {
+    pub(super) fn raise_inline_limits(&mut self, has_fast_path: bool) -> bool {
         if self.max_inline < 64 {
             return false;
         }
-        self.stamp = (Header::pack(0, 0, self.next().lap) >> 32) as u32;
+        self.stamp = self.next().lap.into();
         let passed = self.position.wrapping_mul(self.geometry.stride as u64);
         let window = self.lap.window(self.position, &self.geometry) * WINDOW;
         self.origin = self.target(window, 0).address().wrapping_sub(passed);
-        *match self.geometry.framing {
-            Framing::Stamped => &mut self.inline_limits.stamped,
-            Framing::Immediate => &mut self.inline_limits.immediate,
-            Framing::Checksummed => &mut self.inline_limits.checksummed,
-        } = self.limit.min(self.lap.ends);
+        let any = self.limit.min(self.lap.ends);
+        let of = |framing| if has_fast_path && self.geometry.framing == framing { any } else { 0 };
+        self.inline_limits = InlineLimits {
+            stamped: of(Framing::Stamped),
+            immediate: of(Framing::Immediate),
+            checksummed: of(Framing::Checksummed),
+            any,
+        };
         true
     }
 
-    /// The header of the next record, which is below an inline limit.
+    /// The WRITE of the next record, which is short and below an inline limit. What it adds lies in `room`.
     #[inline(always)]
-    pub(super) fn short_header(&self, len: usize, tag: u16, credit: u64) -> [u8; 8] {
-        // By halves, which needs no shifts.
-        let upper = (credit & CREDIT_MASK) as u32 | self.stamp;
-        let mut header = [0; 8];
-        header[..4].copy_from_slice(&Header::tagged(len, tag).to_le_bytes());
-        header[4..].copy_from_slice(&upper.to_le_bytes());
-        header
+    pub(super) fn frame_short<'a>(
+        &self,
+        framing: Framing,
+        (tag, [head, body]): (Option<u16>, [&'a [u8]; 2]),
+        credit: u64,
+        room: &'a mut [u8; WINDOW],
+    ) -> ShortWrite<'a> {
+        let len = head.len() + body.len();
+        // As `Header::pack`, but turned by a byte, which needs no mask.
+        let tagged = u64::from(Header::tagged(len, tag.unwrap_or(0)));
+        let header = (credit << 40 | tagged << 8 | self.stamp).rotate_right(8);
+        room[..8].copy_from_slice(&header.to_le_bytes());
+        let (parts, to, immediate) = match framing {
+            Framing::Stamped => {
+                ([head, body, &room[..8]], self.short_target(SHORT - len, len + 8), None)
+            }
+            Framing::Immediate => {
+                ([&room[..8], head, body], self.short_target(0, len + 8), Some(1))
+            }
+            Framing::Checksummed => {
+                let (front, payload) = room[..16 + len].split_at_mut(16);
+                payload[..head.len()].copy_from_slice(head);
+                payload[head.len()..].copy_from_slice(body);
+                let checksum = checksum(self.epoch, self.position, header, payload);
+                front[8..].copy_from_slice(&checksum.to_le_bytes());
+                ([&*front, &*payload, &[]], self.short_target(0, len + 16), None)
+            }
+        };
+        ShortWrite { parts, to, immediate }
     }
 
     /// Part of the window of the next record, which is below an inline limit.
     #[inline(always)]
-    pub(super) fn short_target(&self, offset: usize, len: usize) -> RemoteSpan {
+    fn short_target(&self, offset: usize, len: usize) -> RemoteSpan {
         let window =
             self.origin.wrapping_add(self.position.wrapping_mul(self.geometry.stride as u64));
         self.at(window.wrapping_add(offset as u64), len)

@@ -30,11 +30,16 @@ impl Channel {
             self.take_as(Framing::Stamped, read)
         } else if self.inbox.framing == Framing::Checksummed {
             self.take_as(Framing::Checksummed, read)
-        } else if matches!(self.is_announced(), Ok(true)) {
-            self.take_as(Framing::Immediate, read)
         } else {
             // An error is kept, and the general path gives it.
-            None
+            let announced = self.count_announced().ok().filter(|&count| count > 0)?;
+            let Some((header, taken)) = read(&self.inbox, Framing::Immediate) else {
+                self.inbox.announced = announced;
+                return None;
+            };
+            self.inbox.announced = announced;
+            self.release(Framing::Immediate, header);
+            Some(taken)
         }
     }
 
@@ -130,13 +135,30 @@ impl Channel {
     /// In immediate mode, false if the ring means nothing until another completion comes.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_announced(&mut self) -> Result<bool, MailboxError> {
-        if self.inbox.announced != 0 {
-            return Ok(true);
-        }
-        if self.poll_completion()? && self.inbox.announced == 0 {
-            self.drain_completions()?;
-        }
+        self.inbox.announced = self.count_announced()?;
         Ok(self.inbox.announced != 0)
+    }
+
+    /// What the inbox's count of announced records is to be, after a look for a completion if it was zero.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn count_announced(&mut self) -> Result<u64, MailboxError> {
+        if self.inbox.announced != 0 {
+            return Ok(self.inbox.announced);
+        }
+        let Some(immediate) = self.qp.poll_immediate() else { return Ok(0) };
+        if u64::from(immediate) == self.inbox.plain_immediate {
+            return Ok(1);
+        }
+        self.take_in_first(immediate)?;
+        Ok(self.inbox.announced)
+    }
+
+    /// Credit may have records behind it.
+    #[cold]
+    #[inline(never)]
+    fn take_in_first(&mut self, immediate: u32) -> Result<(), MailboxError> {
+        self.take_in_immediate(immediate)?;
+        if self.inbox.announced == 0 { self.drain_completions() } else { Ok(()) }
     }
 
     /// A violation is kept, and has ended the connection.
@@ -150,9 +172,8 @@ impl Channel {
     #[inline(never)]
     pub(super) fn drain_completions(&mut self) -> Result<(), MailboxError> {
         for _ in 0..self.inbox.geometry.receives() {
-            if !self.poll_completion()? {
-                break;
-            }
+            let Some(immediate) = self.qp.poll_immediate() else { break };
+            self.take_in_immediate(immediate)?;
         }
         if self.inbox.announced > 0 {
             // No completion is left to say that these records are there.
@@ -161,20 +182,8 @@ impl Channel {
         Ok(())
     }
 
-    /// Takes one completion, if there is one, and replaces the receive that it used.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    fn poll_completion(&mut self) -> Result<bool, MailboxError> {
-        let Some(immediate) = self.qp.poll_immediate() else { return Ok(false) };
-        if immediate == 1 && self.inbox.announced < self.inbox.only_counted {
-            self.inbox.announced += 1;
-        } else {
-            self.take_in_immediate(immediate)?;
-        }
-        Ok(true)
-    }
-
     /// Takes in any immediate: credit, or the count of the records in a batch.
-    #[inline(never)]
+    #[inline(always)]
     fn take_in_immediate(&mut self, immediate: u32) -> Result<(), MailboxError> {
         let room = self.inbox.geometry.slots - self.inbox.announced;
         if is_credit(immediate) {

@@ -157,8 +157,7 @@ impl<'w> Records<'w> {
 impl Channel {
     #[inline(always)]
     fn send_counted(&mut self, head: &[u8], body: &[u8]) -> Result<(), MailboxError> {
-        self.send(head, body)?;
-        self.note_posted(1, self.sent());
+        self.send_tagged(None, [head, body], true)?;
         self.counters.sent_bytes.add((head.len() + body.len()) as u64);
         Ok(())
     }

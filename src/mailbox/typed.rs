@@ -7,13 +7,12 @@ use core::{fmt, mem};
 use bluebell_layouts::mailbox::{MailboxKeys, MailboxTerms};
 
 use super::channel::Channel;
-use super::message::has_versions;
 use super::ring::Contents;
 use super::{Arrival, MailboxError, MailboxOptions, endpoint, terms};
 use crate::connect::{
     Capabilities, ConnectError, Endpoint, Link, LinkedQueue, Plan, Protocol, Topic,
 };
-use crate::layout::{Description, Dialect, Layout, Message};
+use crate::layout::{Description, Dialect, Layout, Message, has_versions};
 use crate::worker::{Source, Waitable, portable};
 use crate::{Deadline, QueueOptions, QueuePair};
 
@@ -234,7 +233,7 @@ typed_mailbox! {
 impl<S, R: Layout> Mailbox<'_, S, R> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn receive(channel: &mut Channel, dialect: &Dialect) -> Result<Option<R>, MailboxError> {
-        if const { has_versions::<R>() } {
+        if const { has_versions(&R::DESCRIPTION) } {
             channel.receive_message(dialect)
         } else {
             channel.receive_typed()

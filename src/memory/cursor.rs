@@ -7,6 +7,31 @@ use core::sync::atomic::AtomicU64;
 /// 64 bytes of a region, at a multiple of 64.
 pub(crate) type Line = [AtomicU64; 8];
 
+/// Word `FIRST` of a line and the next. Stored together, they can be forwarded to a load that spans both.
+#[inline(always)]
+pub(crate) fn load_pair<const FIRST: usize>(line: &Line) -> [u8; 16] {
+    const { assert!(FIRST + 2 <= 8) };
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    // SAFETY: the words are in the line, and each byte gets a value that a relaxed load of it could. Any
+    // bytes are a valid array.
+    unsafe {
+        let pair: core::arch::x86_64::__m128i;
+        core::arch::asm!(
+            "movups {pair}, [{line} + {offset}]",
+            pair = out(xmm_reg) pair,
+            line = in(reg) line,
+            offset = const FIRST * size_of::<u64>(),
+            options(readonly, nostack, preserves_flags),
+        );
+        core::mem::transmute(pair)
+    }
+    #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+    {
+        use core::sync::atomic::Ordering::Relaxed;
+        zerocopy::transmute!([line[FIRST].load(Relaxed), line[FIRST + 1].load(Relaxed)])
+    }
+}
+
 /// A region, and one of its lines. Its bound is checked as it moves, and so not as it is read.
 #[derive(Debug)]
 #[repr(C)]

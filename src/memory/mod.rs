@@ -23,7 +23,7 @@ mod word;
 
 pub use buffer::{Buffer, Buffers};
 pub(crate) use buffer::{BufferChain, BufferQueue};
-pub(crate) use cursor::{Cursor, Line};
+pub(crate) use cursor::{Cursor, Line, load_pair};
 pub use device::DeviceMemory;
 pub use device_pool::{DeviceBuffer, DevicePool};
 pub use domain::Domain;

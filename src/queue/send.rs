@@ -1,7 +1,7 @@
 //! A send queue: the back end's ring, and the completion queue that frees its room.
 
 use super::Reservation;
-use crate::backend::{Completions, CqRing, Sender};
+use crate::backend::{Completions, CqRing, Sender, ShortWrite};
 use crate::memory::Bindable;
 use crate::work::Counters;
 use crate::work::op::{self, Kind, Signal, Work, kind};
@@ -55,11 +55,22 @@ impl SendQueue {
         self.sender.post(work, self.reaper())
     }
 
-    /// WRITEs `parts` inline and end to end, if the fast path applies. `false` means that nothing was done or
-    /// counted.
+    /// Whether [`try_write`](Self::try_write) can apply at all.
     #[inline(always)]
-    pub fn try_write(&self, parts: [&[u8]; 3], to: RemoteSpan, immediate: Option<u32>) -> bool {
-        self.sender.try_write(parts, to, immediate)
+    pub fn has_short_gate(&self) -> bool {
+        self.sender.has_short_gate()
+    }
+
+    /// Posts it by the fast path, and gives its end. `None` means that nothing was done or counted.
+    #[inline(always)]
+    pub fn try_write(&self, write: ShortWrite<'_>) -> Option<u64> {
+        self.sender.try_write(write)
+    }
+
+    /// Posts it by whichever path applies, and gives its end.
+    #[inline(always)]
+    pub fn write_short(&self, write: ShortWrite<'_>) -> Result<u64, PostError> {
+        self.sender.write_short(write, self.reaper())
     }
 
     /// Posts an empty signaled WRITE, whose completion ends all the work before it.

@@ -5,7 +5,7 @@ use core::mem;
 
 use super::call::Hold;
 use super::callee::Service;
-use super::payload::{Outbound, Parts};
+use super::payload::{Outbound, Parts, aside};
 use super::session::Session;
 use super::shared::{Handle, Shared};
 use super::versions::Part;
@@ -70,7 +70,7 @@ impl<'w> Client<'w> {
             return Ok(Call::new(Hold { session, index }));
         }
         drop(borrowed);
-        self.start((label, [first, body]), deadline).map(Call::new)
+        self.start((label, [first, aside(body, &mut [0; _])]), deadline).map(Call::new)
     }
 
     /// The general path of a call or a stream.

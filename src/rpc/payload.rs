@@ -7,6 +7,7 @@ use bluebell_layouts::Layout;
 use bluebell_layouts::rpc::{BYTES_FINGERPRINT, combine};
 
 use super::versions::Older;
+use super::wire::SHORT_PAYLOAD;
 use crate::layout::Description;
 use crate::queue::Block;
 use crate::{Buffer, DeviceBuffer};
@@ -53,9 +54,17 @@ pub trait Payload: sealed::Sealed {
     }
 }
 
+/// `bytes`, or a copy if they are short. A general path is given this, so that the fast path's can stay in registers.
+#[inline(always)]
+pub(super) fn aside<'a>(bytes: &'a [u8], room: &'a mut [u8; SHORT_PAYLOAD]) -> &'a [u8] {
+    let Some(copy) = room.get_mut(..bytes.len()) else { return bytes };
+    copy.copy_from_slice(bytes);
+    copy
+}
+
 /// Whether `P` can travel in an older version than its own.
 pub(super) const fn has_versions<P: Payload + ?Sized>() -> bool {
-    matches!(P::LAYOUT, Some(layout) if layout.version() > 1)
+    matches!(P::LAYOUT, Some(layout) if crate::layout::has_versions(&layout))
 }
 
 #[inline(always)]

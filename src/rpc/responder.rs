@@ -6,7 +6,7 @@ use core::mem::{self, ManuallyDrop};
 
 use bluebell_layouts::rpc::cause;
 
-use super::payload::{Outbound, Parts, has_versions};
+use super::payload::{Outbound, Parts, aside, has_versions};
 use super::session::Session;
 use super::shared::Shared;
 use super::versions::{Older, Part};
@@ -163,7 +163,7 @@ impl<'w, R: Payload + ?Sized> Responder<'w, R> {
             return Ok(());
         }
         drop(borrowed);
-        ManuallyDrop::into_inner(call).reply([first, body])?;
+        ManuallyDrop::into_inner(call).reply([first, aside(body, &mut [0; _])])?;
         Ok(())
     }
 

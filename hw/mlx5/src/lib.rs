@@ -23,10 +23,12 @@ mod completion;
 pub mod cqe;
 mod endian;
 pub mod explain;
+mod inline;
 mod receive;
 pub mod record;
 mod register;
 mod send;
+mod unit;
 pub mod window;
 pub mod wqe;
 

@@ -1,6 +1,7 @@
 //! Doorbell registers: the MMIO through which the CPU tells the device to look at a send ring.
 #![allow(unsafe_code)]
 
+use crate::unit::Unit;
 use crate::wqe::UNIT_BYTES;
 use crate::{Be64, barrier};
 use core::cell::Cell;
@@ -106,12 +107,12 @@ impl Register {
         self.next.get()
     }
 
-    /// Pushes out what was written, and turns to the other half. Plain doorbells alternate too, as
+    /// Pushes out what was written to `half`, and turns to the other. Plain doorbells alternate too, as
     /// libmlx5's do.
     #[inline(always)]
-    pub(crate) fn finish(&self) {
+    pub(crate) fn finish(&self, half: *mut Be64) {
         barrier::flush_writes();
-        self.next.set(self.next.get().map_addr(|address| address ^ self.toggle));
+        self.next.set(half.map_addr(|address| address ^ self.toggle));
     }
 }
 
@@ -126,68 +127,82 @@ pub(crate) unsafe fn store(register: *mut Be64, word: Be64) {
     unsafe { VolatilePtr::new_restricted(WriteOnly, NonNull::new_unchecked(register)) }.write(word);
 }
 
-/// Copies one 64-byte block to a register, in ascending order and each byte once, which `memcpy` does not
-/// promise. libmlx5 does so by words or with `st4` (`util/mmio.h`, `mmio_memcpy_x64`), and UCX 16 bytes at a
-/// time (`ib_mlx5.inl`, `uct_ib_mlx5_bf_copy_bb`).
-///
-/// `known` is a copy of the block's first units, for a caller that still has them in registers.
-///
-/// # Safety
-///
-/// Both pointers are 8-aligned and valid for 64 bytes.
-#[inline(always)]
-pub(crate) unsafe fn copy_block(register: *mut Be64, block: *const Be64, known: &[[Be64; 2]]) {
-    #[cfg(target_arch = "aarch64")]
-    {
-        let _ = known;
-        // SAFETY: the caller vouches for 64 bytes at each end, and the four registers are declared.
+/// One 64-byte block of a WQE, on its way to a register.
+#[derive(Clone, Copy)]
+pub(crate) struct Block(
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))] [Unit; 4],
+    #[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))] *const Unit,
+);
+
+impl Block {
+    /// On x86_64 it is read at once, so that units which were just built come from their registers.
+    ///
+    /// # Safety
+    ///
+    /// `block` is aligned and valid for four units, which do not change until they have been stored.
+    #[inline(always)]
+    pub unsafe fn at(block: *const Unit) -> Self {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        // SAFETY: the caller vouches for these.
+        let block = unsafe { [*block, *block.add(1), *block.add(2), *block.add(3)] };
+        Self(block)
+    }
+
+    /// Stores it in ascending order and each byte once, which `memcpy` does not promise. libmlx5 does so by
+    /// words or with `st4` (`util/mmio.h`, `mmio_memcpy_x64`), and UCX 16 bytes at a time (`ib_mlx5.inl`,
+    /// `uct_ib_mlx5_bf_copy_bb`).
+    ///
+    /// # Safety
+    ///
+    /// `register` is 8-aligned, and writable for 64 bytes from `OFFSET` on.
+    #[inline(always)]
+    pub unsafe fn store<const OFFSET: usize>(self, register: *mut Be64) {
+        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+        // SAFETY: the caller vouches for the 64 bytes.
+        unsafe {
+            self.store_unit::<OFFSET, 0>(register);
+            self.store_unit::<OFFSET, 1>(register);
+            self.store_unit::<OFFSET, 2>(register);
+            self.store_unit::<OFFSET, 3>(register);
+        }
+        #[cfg(target_arch = "aarch64")]
+        // SAFETY: the callers vouch for 64 bytes at each end, and the four registers are declared.
         unsafe {
             core::arch::asm!(
                 "ld4 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{block}]",
                 "st4 {{v0.2d, v1.2d, v2.2d, v3.2d}}, [{register}]",
-                block = in(reg) block,
-                register = in(reg) register,
+                block = in(reg) self.0,
+                register = in(reg) register.byte_add(OFFSET),
                 out("v0") _, out("v1") _, out("v2") _, out("v3") _,
                 options(nostack, preserves_flags),
             );
         }
+        #[cfg(not(any(
+            all(target_arch = "x86_64", target_feature = "sse2"),
+            target_arch = "aarch64"
+        )))]
+        for word in 0..8 {
+            // SAFETY: the callers vouch for eight words at each end.
+            unsafe { store(register.byte_add(OFFSET).add(word), *self.0.cast::<Be64>().add(word)) };
+        }
     }
-    #[cfg(not(target_arch = "aarch64"))]
-    // SAFETY: the four units are the 64 bytes that the caller vouches for at each end.
-    unsafe {
-        copy_unit::<0>(register, block, known);
-        copy_unit::<1>(register, block, known);
-        copy_unit::<2>(register, block, known);
-        copy_unit::<3>(register, block, known);
-    }
-}
 
-/// # Safety
-///
-/// As for [`copy_block`], and `UNIT` is below 4.
-#[cfg(not(target_arch = "aarch64"))]
-#[inline(always)]
-unsafe fn copy_unit<const UNIT: usize>(
-    register: *mut Be64,
-    block: *const Be64,
-    known: &[[Be64; 2]],
-) {
-    // SAFETY: the unit lies within the 64 bytes that the caller vouches for at each end.
-    unsafe {
-        let (known, unit) = (known.get(UNIT).copied(), block.cast::<[Be64; 2]>().add(UNIT));
-        #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-        if known.is_none() {
-            return core::arch::asm!(
+    /// # Safety
+    ///
+    /// As for [`store`](Self::store).
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+    #[inline(always)]
+    unsafe fn store_unit<const OFFSET: usize, const UNIT: usize>(self, register: *mut Be64) {
+        // SAFETY: the unit lies within the 64 bytes that the caller vouches for.
+        unsafe {
+            core::arch::asm!(
                 "movups [{register} + {offset}], {unit}",
                 register = in(reg) register,
-                offset = const UNIT * UNIT_BYTES,
-                unit = in(xmm_reg) core::arch::x86_64::_mm_loadu_si128(unit.cast()),
+                offset = const OFFSET + UNIT * UNIT_BYTES,
+                unit = in(xmm_reg) self.0[UNIT].0,
                 options(nostack, preserves_flags),
             );
         }
-        let [first, second] = known.unwrap_or_else(|| unit.read());
-        store(register.add(2 * UNIT), first);
-        store(register.add(2 * UNIT + 1), second);
     }
 }
 

@@ -1,8 +1,10 @@
 //! The send ring: building WQEs in place, and ringing them in.
 #![allow(unsafe_code)]
 
+use crate::inline::Words;
 use crate::record::{self, Record};
-use crate::register::{self, Register};
+use crate::register::{self, Block, Register};
+use crate::unit::Unit;
 use crate::window::Change;
 use crate::wqe::{
     self, AddressVector, BLOCK_BYTES, ControlSegment, ControlWord, Counting, DataSegment, Flags,
@@ -11,6 +13,7 @@ use crate::wqe::{
 use crate::{Be32, Be64, barrier};
 use core::mem::offset_of;
 use core::ptr::{self, NonNull};
+use zerocopy::transmute;
 
 /// A queue pair's send ring.
 ///
@@ -99,7 +102,7 @@ impl SendRing {
         let place = self.place(position);
         // SAFETY: `first` is a block of the ring, which only this CPU writes.
         let word = unsafe { place.first.cast::<ControlWord>().read() };
-        Wqe { place, units: word.units().into(), has_bytes: true }
+        Wqe { place, units: word.units().into(), is_in_units: false }
     }
 }
 
@@ -145,7 +148,32 @@ impl<'ring> Place<'ring> {
     /// blocks end before the ring does. The WQE will have at most [`wqe::MAX_UNITS`] units.
     #[inline(always)]
     pub unsafe fn begin<const WRAPS: bool>(self, header: &Header) -> WqeBuilder<'ring, WRAPS> {
-        let mut wqe = Wqe { place: self, units: 1, has_bytes: false };
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.begin_as(header, true) }
+    }
+
+    /// The same for a WQE that BlueFlame is unlikely to read back, which takes fewer instructions.
+    ///
+    /// # Safety
+    ///
+    /// As for [`begin`](Self::begin).
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn begin_in_batch(self, header: &Header) -> WqeBuilder<'ring, false> {
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.begin_as(header, false) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`begin`](Self::begin).
+    #[inline(always)]
+    unsafe fn begin_as<const WRAPS: bool>(
+        self,
+        header: &Header,
+        is_in_units: bool,
+    ) -> WqeBuilder<'ring, WRAPS> {
+        let mut wqe = Wqe { place: self, units: 1, is_in_units };
         if header.opcode.has_remote() {
             wqe.append(header.remote);
         }
@@ -203,7 +231,7 @@ impl SendRing {
         let half = register.half();
         // SAFETY: either half of a `Register` takes at least 8 bytes.
         unsafe { register::store(half, word) };
-        register.finish();
+        register.finish(half);
     }
 
     #[cold]
@@ -246,20 +274,34 @@ impl<'ring, const WRAPS: bool> WqeBuilder<'ring, WRAPS> {
     /// Adds inline data, unless it is empty. Like libmlx5 it leaves the padding as it was.
     #[inline(always)]
     pub fn inline(&mut self, data: &[u8]) {
-        self.inline_parts([data]);
+        self.inline_parts([data, &[], &[]]);
     }
 
     /// The same for data that lies in several places.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn inline_parts<const N: usize>(&mut self, parts: [&[u8]; N]) {
-        let len = parts.iter().map(|part| part.len()).sum();
+    pub fn inline_parts(&mut self, parts: [&[u8]; 3]) {
+        let len = parts[0].len() + parts[1].len() + parts[2].len();
         if len == 0 {
             return;
         }
-        let ring = self.wqe.place.ring;
         let start = self.wqe.unit(self.wqe.units);
-        let mut to = start.wrapping_add(size_of::<InlineHeader>());
+        // SAFETY: the caller of `begin` vouched for the WQE's blocks, which without `WRAPS` are in one piece.
+        unsafe {
+            match Words::new(parts).filter(|_| self.wqe.is_in_units && !WRAPS) {
+                Some(words) => words.write(start.cast()),
+                None => self.copy_parts(start, parts, len),
+            }
+        }
+        self.wqe.units += wqe::inline_units(len);
+    }
+
+    /// # Safety
+    ///
+    /// `start` is the WQE's next unit, and the parts come to `len` bytes.
+    #[inline(always)]
+    unsafe fn copy_parts(&self, start: *mut u8, parts: [&[u8]; 3], len: usize) {
+        let (ring, mut to) = (self.wqe.place.ring, start.wrapping_add(size_of::<InlineHeader>()));
         // SAFETY: the caller of `begin` vouched for the WQE's blocks. A copy that would pass the ring's end
         // stops there, and goes on from its start. The parts are borrowed, so are not the ring.
         unsafe {
@@ -274,22 +316,22 @@ impl<'ring, const WRAPS: bool> WqeBuilder<'ring, WRAPS> {
                 to = to.add(part.len());
             }
         }
-        self.wqe.units += wqe::inline_units(len);
-        self.wqe.has_bytes = true;
     }
 
     /// Writes the control segment. The device does not see the WQE until it is rung in.
     #[inline(always)]
     pub fn finish(self) -> Wqe<'ring, WRAPS> {
         let Self { wqe, header } = self;
-        let control = ControlSegment {
-            word: wqe.place.control.word(header.opcode, wqe.units),
-            signature: 0,
-            stream: [0; 2],
-            flags: header.flags,
-            immediate: header.immediate,
-        };
-        wqe.write_unit(0, control);
+        let (flags, immediate, counting) = (header.flags, header.immediate, wqe.place.control);
+        let control =
+            |word| ControlSegment { word, signature: 0, stream: [0; 2], flags, immediate };
+        if wqe.is_in_units {
+            let [counted, shape] = counting.split_word(header.opcode, wqe.units);
+            let counted = Unit::of_words([transmute!(counted), 0]);
+            wqe.write_unit(0, counted.xor(Unit::of_words(transmute!(control(shape)))));
+        } else {
+            wqe.write_segment(0, control(counting.word(header.opcode, wqe.units)));
+        }
         wqe
     }
 }
@@ -320,8 +362,8 @@ unsafe fn copy_bytes(bytes: &[u8], to: *mut u8) {
 pub struct Wqe<'ring, const WRAPS: bool> {
     place: Place<'ring>,
     units: usize,
-    /// Whether its data may have been copied in, and so is in no register.
-    has_bytes: bool,
+    /// Whether it is stored in whole [`Unit`]s, and not in words.
+    is_in_units: bool,
 }
 
 impl<'ring> Wqe<'ring, false> {
@@ -365,15 +407,27 @@ impl<const WRAPS: bool> Wqe<'_, WRAPS> {
         }
     }
 
-    /// Writes a segment as two whole words, which the compiler can then keep for BlueFlame.
     #[inline(always)]
-    fn write_unit<S: zerocopy::IntoBytes + zerocopy::Immutable>(&self, index: usize, segment: S) {
+    fn write_unit(&self, index: usize, unit: Unit) {
+        // SAFETY: the caller of `begin` vouched for the WQE's blocks, which are 64-aligned.
+        unsafe { self.unit(index).cast::<Unit>().write(unit) };
+    }
+
+    #[inline(always)]
+    fn write_segment<S: zerocopy::IntoBytes + zerocopy::Immutable>(
+        &self,
+        index: usize,
+        segment: S,
+    ) {
         const { assert!(size_of::<S>() == UNIT_BYTES) };
-        // SAFETY: the caller of `begin` vouched for the WQE's blocks, which are 64-aligned. `S` is
-        // 16 bytes without padding, so it is two valid words.
+        // SAFETY: `S` is 16 bytes without padding, so it is two valid words.
+        let [low, high] = unsafe { core::mem::transmute_copy::<S, [u64; 2]>(&segment) };
+        if self.is_in_units {
+            return self.write_unit(index, Unit::of_words([low, high]));
+        }
+        let unit = self.unit(index).cast::<u64>();
+        // SAFETY: as in `write_unit`.
         unsafe {
-            let [low, high] = core::mem::transmute_copy::<S, [u64; 2]>(&segment);
-            let unit = self.unit(index).cast::<u64>();
             unit.write(low);
             unit.add(1).write(high);
         }
@@ -381,7 +435,7 @@ impl<const WRAPS: bool> Wqe<'_, WRAPS> {
 
     #[inline(always)]
     fn append<S: zerocopy::IntoBytes + zerocopy::Immutable>(&mut self, segment: S) {
-        self.write_unit(self.units, segment);
+        self.write_segment(self.units, segment);
         self.units += 1;
     }
 
@@ -449,20 +503,37 @@ impl<const WRAPS: bool> Wqe<'_, WRAPS> {
     /// one [fits](Register::fits).
     #[inline(always)]
     pub unsafe fn ring_blueflame(&self, register: &Register) {
-        // Read before the barriers, these units come from the registers that they were built in.
-        // SAFETY: `first` is a block of the ring.
-        let known = unsafe { self.place.first.cast::<[[Be64; 2]; 3]>().read() };
-        let known = if self.has_bytes || WRAPS { &known[..2] } else { &known };
-        self.place.ring.publish(self.end());
-        let half = register.half();
-        // SAFETY: the WQE fits, so its whole blocks fit in the half; `unit` stays inside the ring.
+        // SAFETY: the caller's promise is the same.
+        unsafe { self.ring_blueflame_until(self.end(), register) };
+    }
+
+    /// The same, for a caller that has the WQE's [end](Self::end) at hand.
+    ///
+    /// # Safety
+    ///
+    /// As for [`ring_blueflame`](Self::ring_blueflame), and `end` is that.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub unsafe fn ring_blueflame_until(&self, end: u64, register: &Register) {
+        let (blocks, units_per_block) = (wqe::blocks(self.units), BLOCK_BYTES / UNIT_BYTES);
+        // SAFETY: each block is one of the WQE's, which only this CPU writes. The WQE fits, so its whole
+        // blocks fit in the half.
         unsafe {
-            register::copy_block(half, self.place.first.cast(), known);
-            for block in 1..wqe::blocks(self.units) {
-                let source = self.unit(block * BLOCK_BYTES / UNIT_BYTES);
-                register::copy_block(half.byte_add(block * BLOCK_BYTES), source.cast(), &[]);
+            // Before the barriers, behind which the compiler has to read memory afresh.
+            let first = Block::at(self.place.first.cast());
+            let second =
+                if blocks > 1 { Some(Block::at(self.unit(units_per_block).cast())) } else { None };
+            self.place.ring.publish(end);
+            let half = register.half();
+            first.store::<0>(half);
+            if let Some(second) = second {
+                second.store::<BLOCK_BYTES>(half);
             }
+            for index in 2..blocks {
+                let block = Block::at(self.unit(index * units_per_block).cast());
+                block.store::<0>(half.byte_add(index * BLOCK_BYTES));
+            }
+            register.finish(half);
         }
-        register.finish();
     }
 }

@@ -123,6 +123,14 @@ impl Counting {
         Self(self.0.wrapping_add(blocks << ControlWord::INDEX_OFFSET))
     }
 
+    /// As [`word`](Self::word), in two that give it by exclusive or. The second is most often a constant.
+    #[inline(always)]
+    pub(crate) fn split_word(self, opcode: Opcode, units: usize) -> [ControlWord; 2] {
+        let shape = u64::from(opcode.0 ^ Self::USUAL.0) << ControlWord::OPCODE_OFFSET
+            | (units as u64) << ControlWord::UNITS_OFFSET;
+        [ControlWord(Be64::new(self.0)), ControlWord(Be64::new(shape))]
+    }
+
     /// The word of a WQE of at most [`MAX_UNITS`].
     #[inline(always)]
     pub(crate) fn word(self, opcode: Opcode, units: usize) -> ControlWord {

@@ -1,7 +1,9 @@
 //! That the fast paths are taken, which no caller can tell but by the time that it saves.
 
+use bluebell_layouts::mailbox::Framing;
+
 use super::*;
-use crate::mailbox::message::has_versions;
+use crate::backend::ShortWrite;
 
 #[test]
 fn a_short_record_goes_by_the_fast_write_and_comes_by_the_fast_copy() {
@@ -10,9 +12,10 @@ fn a_short_record_goes_by_the_fast_write_and_comes_by_the_fast_copy() {
         let (mut sender, mut receiver) = pair::<Mailbox<u64>>(&worker, arrival);
         sender.try_send(&1).unwrap();
         assert_eq!(receiver.recv(Duration::from_secs(1)), Ok(1));
-        assert!(sender.channel.outbox.raise_inline_limits());
+        assert!(sender.channel.outbox.raise_inline_limits(true));
         let last_slot = sender.channel.outbox.target(START + 15 * 64, 8);
-        assert!(sender.channel.qp.send.try_write([&[0; 8], &[], &[]], last_slot, None));
+        let write = ShortWrite { parts: [&[0; 8], &[], &[]], to: last_slot, immediate: None };
+        assert!(sender.channel.qp.send.try_write(write).is_some());
 
         sender.try_send(&2).unwrap();
         sim.settle();
@@ -21,6 +24,17 @@ fn a_short_record_goes_by_the_fast_write_and_comes_by_the_fast_copy() {
         assert!(inbox.copy_exact(inbox.framing, &mut copy).is_some());
         assert_eq!(copy, 2_u64.to_le_bytes());
     }
+}
+
+#[test]
+fn a_short_header_keeps_only_the_low_bits_of_its_credit() {
+    let (_sim, worker) = simulated();
+    let (mut sender, _receiver) = pair::<Mailbox<u64>>(&worker, Arrival::Immediate);
+    let (outbox, credit, mut room) = (&mut sender.channel.outbox, 0xfedc_ba98_7654, [0; 64]);
+    assert!(outbox.raise_inline_limits(true));
+    let record = (Some(0x8001), [&[0; 8][..], &[]]);
+    let write = outbox.frame_short(Framing::Immediate, record, credit, &mut room);
+    assert_eq!(write.parts[0], Header::pack(Header::tagged(8, 0x8001), credit, 1).to_le_bytes());
 }
 
 #[test]
@@ -39,12 +53,6 @@ fn a_record_is_seen_without_being_taken_and_an_empty_ring_shows_none() {
         assert_eq!(receiver.try_recv(), Ok(Some(1)));
         assert!(!has_record(&mut receiver.channel));
     }
-}
-
-#[test]
-fn only_a_layout_past_its_first_version_pays_for_versions() {
-    crate::layout! { struct Grown { first: u64, #[since(2)] second: u64 } }
-    assert_eq!([has_versions::<u64>(), has_versions::<Grown>()], [false, true]);
 }
 
 #[test]

@@ -227,7 +227,7 @@ fn an_unknown_kind_is_reported_and_skipped_and_a_wrong_length_ends_the_connectio
             (pair::<Messages<Pair>>(&worker, arrival), FanIn::<Messages<Pair>>::new(&worker));
         let peer = fan_in.insert(victim);
         for len in [0, 8, 96] {
-            liar.channel.send_tagged(Some(9), &[1; 96][..len], &[]).unwrap();
+            liar.channel.send_tagged(Some(9), [&[1; 96][..len], &[]], true).unwrap();
             liar.try_send(&Pair::Word(7)).unwrap();
             assert_eq!(
                 fan_in.recv(patience).unwrap_err().error,
@@ -236,7 +236,7 @@ fn an_unknown_kind_is_reported_and_skipped_and_a_wrong_length_ends_the_connectio
             assert_eq!(fan_in.recv(patience), Ok(Some((peer, Pair::Word(7)))));
         }
         assert_eq!(fan_in.get(peer).unwrap().stats().unknown_kinds, 3);
-        liar.channel.send_tagged(Some(2), &[1; 8], &[]).unwrap();
+        liar.channel.send_tagged(Some(2), [&[1; 8], &[]], true).unwrap();
         assert_eq!(
             fan_in.recv(patience).unwrap_err().error,
             MailboxError::Protocol(Violation::Length(8))

@@ -43,15 +43,15 @@ impl FreeList {
         self.in_use += 1;
     }
 
-    /// Moves the slot to its next generation, or retires it after its last.
+    /// Moves the slot on from its `tag` to the next generation, or retires it after its last.
     #[inline(always)]
-    fn release(&mut self, slot: &mut Slot, index: usize) {
+    fn release(&mut self, slot: &mut Slot, tag: u64) {
         slot.state = CallState::Free;
         self.in_use -= 1;
-        match slot.tag.checked_add(1 << SLOT_BITS) {
-            Some(tag) => {
-                slot.tag = tag;
-                slot.next_free = mem::replace(&mut self.first, index as u16);
+        match tag.checked_add(1 << SLOT_BITS) {
+            Some(next) => {
+                slot.tag = next;
+                slot.next_free = mem::replace(&mut self.first, tag as u16);
             }
             None => self.retired += 1,
         }
@@ -342,7 +342,7 @@ impl Caller {
         let slot = &mut self.slots[index];
         if slot.is_spent() {
             (slot.is_peer_done, slot.is_stream, slot.verdict) = (false, false, None);
-            self.free.release(slot, index);
+            self.free.release(slot, slot.tag);
             wire.has_news = true;
         }
     }

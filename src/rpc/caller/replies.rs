@@ -42,7 +42,7 @@ impl Caller {
         if !wire.channel.take_exact_if(exact, wanted) {
             return None;
         }
-        self.free.release(slot, index);
+        self.free.release(slot, expected.tag);
         wire.counters.calls_answered.add(1);
         record.last_chunk().copied()
     }
@@ -55,7 +55,8 @@ impl Caller {
         index: usize,
         reply: Option<T>,
     ) -> Result<T, RpcError> {
-        self.free.release(&mut self.slots[index], index);
+        let slot = &mut self.slots[index];
+        self.free.release(slot, slot.tag);
         if reply.is_some() { &wire.counters.calls_answered } else { &wire.counters.calls_failed }
             .add(1);
         reply.ok_or(RpcError::WrongType)

@@ -83,7 +83,7 @@ impl<'w> Connections<'w> {
 
     /// A lone connection needs no list, and is simply polled.
     #[inline(always)]
-    fn only(&self) -> Option<&Client<'w>> {
+    pub fn only(&self) -> Option<&Client<'w>> {
         if let [only] = self.clients.as_slice() { Some(only) } else { None }
     }
 
@@ -125,25 +125,19 @@ impl<'w> Connections<'w> {
         peer.session.leave_server();
     }
 
-    /// The connection whose turn it is. If it has a request, say so by [`Self::served_in_turn`].
+    /// The connection whose turn it is.
     #[inline(always)]
     pub fn next_in_turn(&self) -> Option<&Client<'w>> {
         self.only().or_else(|| self.next_of_many())
     }
 
+    /// The same, when there is not just one. If it has a request, [end its turn](Self::end_turn).
     #[inline(never)]
-    fn next_of_many(&self) -> Option<&Client<'w>> {
+    pub fn next_of_many(&self) -> Option<&Client<'w>> {
         if self.round.get() == 0 {
             self.begin_round();
         }
         self.get(self.ready.front()?)
-    }
-
-    #[inline(always)]
-    pub fn served_in_turn(&self) {
-        if self.only().is_none() {
-            self.end_turn();
-        }
     }
 
     #[inline]
@@ -169,7 +163,7 @@ impl<'w> Connections<'w> {
 
     /// Sends the connection whose turn it was to the back, or off the list if it has nothing more.
     #[inline(never)]
-    fn end_turn(&self) {
+    pub fn end_turn(&self) {
         self.round.set(self.round.get().saturating_sub(1));
         let Some((key, peer)) = self.ready.pop().and_then(|key| Some((key, self.get(key)?))) else {
             return;

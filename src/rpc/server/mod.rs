@@ -140,14 +140,17 @@ impl<'w> Server<'w> {
     /// Gives the next request, from the next connection in turn that has one. It never waits.
     #[inline(always)]
     pub fn try_request(&mut self) -> Option<Request<'_, 'w>> {
-        if let Some(peer) = self.connections.next_in_turn() {
+        let only = self.connections.only();
+        if let Some(peer) = only.or_else(|| self.connections.next_of_many()) {
             let short = peer
                 .session
                 .borrow_after_tick()
                 .next_short_request(&self.methods, &mut self.short.0);
             if let Some((index, label, payload)) = short {
+                if only.is_none() {
+                    self.connections.end_turn();
+                }
                 let peer = peer.clone();
-                self.connections.served_in_turn();
                 let call = OpenCall { peer, index };
                 return Some(Request::new(call, label, Cow::Borrowed(payload)));
             }

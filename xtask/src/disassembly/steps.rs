@@ -152,6 +152,9 @@ fn memory_operand(instruction: &Instruction) -> Option<&str> {
 fn access(cpu: Cpu, instruction: &Instruction, origin: &Origin) -> Option<Step> {
     let in_file = |file: &str| origin.iter().any(|frame| frame.file.as_deref() == Some(file));
     let within = |function: &str| origin.iter().any(|frame| frame.function == function);
+    // addr2line may give the innermost frame the name of the whole function.
+    let is_register_store =
+        |frame: &Frame| frame.function == "store" && frame.file.as_deref() == Some("register.rs");
     let ours = origin.iter().position(|frame| frame.file.is_some())?;
     let (function, file) = (origin[ours].function.as_str(), origin[ours].file.as_deref()?);
     let callee = origin[..ours].last().map(|frame| frame.function.as_str());
@@ -167,8 +170,11 @@ fn access(cpu: Cpu, instruction: &Instruction, origin: &Origin) -> Option<Step> 
         (true, "record.rs", _) if in_file("receive.rs") => Step::ReceiveRecord,
         (true, "record.rs", _) if within("arm") => Step::ArmRecord,
         (true, "record.rs", _) => Step::ConsumerRecord,
-        (true, "register.rs", "store" | "copy_unit" | "copy_block") => register_store(instruction)?,
-        (true, "send.rs", "write_unit" | "inline_parts" | "copy_bytes")
+        (true, "register.rs", _) if origin.iter().any(is_register_store) => {
+            register_store(instruction)?
+        }
+        (true, "inline.rs", _)
+        | (true, "send.rs", "write_unit" | "write_segment" | "copy_parts" | "copy_bytes")
         | (true, "send.rs", "set_signaled" | "set_last_len")
         | (true, "receive.rs", "write_list") => Step::WqeStore,
         (false, "completion.rs", _) if callee == Some("load") => Step::OwnerLoad,

@@ -1,4 +1,6 @@
-//! How a server shares its attention among its clients, and what it leaves to the worker.
+//! How a server shares its attention among its clients.
+
+use std::time::Duration;
 
 use bluebell::rpc::RpcOptions;
 use bluebell::sim::CardOptions;
@@ -28,4 +30,14 @@ fn a_wait_for_a_request_ends_with_the_last_connection() {
     client.abort();
     assert!(server.wait_request(TIMEOUT).is_none() && server.clients().is_empty());
     assert!(site.simulator.now() - start < TIMEOUT / 2);
+}
+
+#[test]
+fn a_wait_for_a_request_goes_on_while_a_connection_is_left() {
+    let (site, mut server) = (Site::new(&CardOptions::new()), new_server());
+    let [leaving, _staying] = [(); 2].map(|()| site.join(&mut server, &RpcOptions::new()));
+    let (start, patience) = (site.simulator.now(), Duration::from_millis(50));
+    leaving.abort();
+    assert!(server.wait_request(patience).is_none() && server.clients().len() == 1);
+    assert!(site.simulator.now() - start >= patience);
 }

@@ -17,7 +17,7 @@ use crate::rpc::{
     Client, Connection, Method, RpcError, RpcOptions, Server, StreamMethod, Violation,
 };
 use crate::worker::WorkerState;
-use crate::{Cause, Completion, Inline, RemoteSpan, Worker, op};
+use crate::{Access, Cause, Completion, Inline, Region, RemoteSpan, Worker, op};
 
 const NUMBER: Method<u64, u64> = Method::new(0);
 const BYTES: Method<[u8], [u8]> = Method::new(1);
@@ -35,7 +35,11 @@ struct Forger<'w>(Connection<'w>);
 
 fn pair(worker: &Worker) -> (Client<'_>, Forger<'_>) {
     let options = RpcOptions::new().calls(4).ring_bytes(4096).eager_limit(EAGER).stream_window(0);
-    let end = (worker, &ConnectOptions::new().keepalive(None), &options.max_payload(1 << 20));
+    pair_with(worker, &options.max_payload(1 << 20))
+}
+
+fn pair_with<'w>(worker: &'w Worker, options: &RpcOptions) -> (Client<'w>, Forger<'w>) {
+    let end = (worker, &ConnectOptions::new().keepalive(None), options);
     let (near, far) = connect::pair_with::<Connection, Connection>(end, end).unwrap();
     (Client::new(near), Forger(far))
 }
@@ -48,6 +52,25 @@ impl Forger<'_> {
     fn send(&mut self, tag: u64, label: Label, body: &[u8]) {
         let record = self.record(tag, label, body);
         self.0.session.wire.channel.send(&record, &[]).unwrap();
+    }
+
+    /// `len` sevens, and the offer of them.
+    fn sevens(&self, len: u32) -> (Region, Offer) {
+        let source = self.0.link().domain().region(len as usize, Access::REMOTE_READ).unwrap();
+        source.write(0, &[7].repeat(len as usize)).unwrap();
+        let offer = Offer { address: source.remote().address(), len, key: source.remote().key() };
+        (source, offer)
+    }
+
+    /// Offers 1,000 of those, for the first tag.
+    fn offer(&mut self, label: Label) -> Region {
+        let (source, offer) = self.sevens(1000);
+        self.send(FIRST_TAG, Label { flags: label.flags | flag::LARGE, ..label }, offer.bytes());
+        source
+    }
+
+    fn next_label(&mut self) -> Label {
+        Label::unpack(self.receive().0.label)
     }
 
     fn receive(&mut self) -> (Header, Vec<u8>) {
@@ -255,9 +278,7 @@ fn random_messages_never_panic_or_hang() {
         let (victim, mut forger) = pair(&worker);
         let mut server = Server::new();
         server.serve(BYTES).serve(FEED).add(victim.clone());
-        let source = forger.0.link().domain().region(4096, crate::Access::REMOTE_READ).unwrap();
-        let offer =
-            Offer { address: source.remote().address(), len: 100, key: source.remote().key() };
+        let (_source, offer) = forger.sevens(100);
         let mut calls = [&[][..], &[0; 100]].map(|bytes| victim.call(BYTES, bytes, LONG).ok());
         let mut stream = victim.stream(FEED, &(), LONG).unwrap();
         for _ in 0..30 {

@@ -5,23 +5,6 @@ use alloc::sync::Arc;
 use bluebell_layouts::rpc::cause;
 
 use super::*;
-use crate::{Access, Region};
-
-impl Forger<'_> {
-    /// Offers 1,000 sevens.
-    fn offer(&mut self, label: Label) -> Region {
-        let source = self.0.link().domain().region(1000, Access::REMOTE_READ).unwrap();
-        source.write(0, &[7; 1000]).unwrap();
-        let offer =
-            Offer { address: source.remote().address(), len: 1000, key: source.remote().key() };
-        self.send(FIRST_TAG, Label { flags: flag::LARGE, ..label }, offer.bytes());
-        source
-    }
-
-    fn next_label(&mut self) -> Label {
-        Label::unpack(self.receive().0.label)
-    }
-}
 
 #[test]
 fn a_second_reply_does_not_take_the_place_of_one_that_is_being_pulled() {
@@ -67,9 +50,7 @@ fn the_hook_is_not_shown_a_stale_offer_as_if_it_were_the_payload() {
     let (worker, shown) = (worker(), Arc::new(spin::Mutex::new(Vec::new())));
     let log = Arc::clone(&shown);
     let options = RpcOptions::new().on_discard(move |it| log.lock().push(it.payload().to_vec()));
-    let end = (&worker, &ConnectOptions::new().keepalive(None), &options);
-    let (near, far) = connect::pair_with::<Connection, Connection>(end, end).unwrap();
-    let (client, mut forger) = (Client::new(near), Forger(far));
+    let (client, mut forger) = pair_with(&worker, &options);
     let _source = forger.offer(Label::of(kind::REPLY));
     forger.send(FIRST_TAG, Label::of(kind::REPLY), &[1]);
     until(worker.state(), || client.poll().ok().filter(|()| shown.lock().len() == 2));

@@ -30,12 +30,8 @@ fn pieces_have_to_be_asked_for_in_order_and_within_the_length() {
     for (number, (flags, pieces, outcome)) in cases.into_iter().enumerate() {
         let (client, mut forger) = pair(&worker);
         let call = client.call(BYTES, &[], LONG).unwrap();
-        let source = forger.0.link().domain().region(4096, crate::Access::REMOTE_READ).unwrap();
-        let offer =
-            Offer { address: source.remote().address(), len: LEN, key: source.remote().key() };
-        let label = Label { flags: flag::LARGE | flags, ..Label::of(kind::REPLY) };
-        forger.send(FIRST_TAG, label, offer.bytes());
-        while flags != 0 && Label::unpack(forger.receive().0.label).kind != kind::WANT {}
+        let _source = forger.offer(Label { flags, ..Label::of(kind::REPLY) });
+        while flags != 0 && forger.next_label().kind != kind::WANT {}
         pieces.iter().for_each(|&(label, len)| forger.send(FIRST_TAG, label, &[1; 1000][..len]));
         let reply = call.wait().map(|reply| reply.len());
         assert_eq!(reply, outcome.map_err(RpcError::Protocol), "case {number}");
@@ -64,9 +60,7 @@ fn pieces_can_be_asked_for_once_and_only_of_what_is_offered() {
 #[test]
 fn a_request_that_is_still_held_cannot_be_answered() {
     let worker = worker();
-    let end = (&worker, &ConnectOptions::new().keepalive(None), &RpcOptions::new());
-    let (near, far) = connect::pair_with::<Connection, Connection>(end, end).unwrap();
-    let (client, mut forger) = (Client::new(near), Forger(far));
+    let (client, mut forger) = pair_with(&worker, &RpcOptions::new());
     let mut calls = [(); 10].map(|()| client.call(BYTES, &[1; 4000], LONG).unwrap());
     forger.send(calls[9].tag().unwrap(), Label::of(kind::REPLY), &[]);
     until(worker.state(), || client.poll().ok().filter(|()| client.stats().stale_duplicate == 1));

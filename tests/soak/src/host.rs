@@ -21,7 +21,7 @@ use crate::roles::{self, Depot, Exchange, Hub, Role, Seat};
 use crate::world::{HOSTS, World};
 
 const STEPS: usize = 2;
-const NAP: Duration = Duration::from_micros(100);
+pub const NAP: Duration = Duration::from_micros(100);
 /// Long enough for a server to write off what a client holds, and well short of a keepalive.
 const FREEZE: Duration = Duration::from_millis(300);
 
@@ -49,11 +49,7 @@ struct End<'w> {
 pub fn run(world: &World, host: usize, inbox: &Receiver<Invitation>) {
     let mut random = Rng::with_seed(Rng::with_seed(world.seed).u64(..) ^ (host as u64) << 32);
     loop {
-        let life = world.hosts[host].life();
-        if life % 2 == 1 {
-            thread::sleep(NAP);
-            continue;
-        }
+        let life = world.hosts[host].settled_life();
         let worker = world.hosts[host].card.open().unwrap().worker().unwrap();
         if (Boot { world, worker: &worker, host, life }).run(inbox, &mut random) {
             return;
@@ -119,9 +115,7 @@ impl<'w> Boot<'w> {
             }
         }
         // A dead program runs no destructors, so these must not reach a peer through a card that still lives.
-        while self.world.hosts[self.host].life() % 2 == 1 {
-            thread::sleep(NAP);
-        }
+        self.world.hosts[self.host].settled_life();
         false
     }
 

@@ -48,6 +48,16 @@ impl Host {
         self.life.load(SeqCst)
     }
 
+    /// Waits until a kill that is under way has ended, and gives the life that follows.
+    pub fn settled_life(&self) -> u64 {
+        loop {
+            match self.life() {
+                life if life % 2 == 0 => return life,
+                _ => std::thread::sleep(crate::host::NAP),
+            }
+        }
+    }
+
     pub fn kill(&self) {
         self.life.fetch_add(1, SeqCst);
         self.card.kill();

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::tree::Tree;
 use crate::bench::differential;
@@ -19,6 +19,16 @@ use crate::{bounded, install};
 /// A mutant has hung a test that takes this many times as long as without it, and `GRACE` more.
 const SLOWDOWN: u32 = 5;
 const GRACE: Duration = Duration::from_secs(3);
+
+/// The tests that count instructions or allocations, of which the switches add some.
+const LEFT_OUT: [&str; 6] = [
+    "backlog::the_backlog_is_bounded_and_allocates_nothing",
+    "cost::a_message_costs_a_fan_in_no_more_beside_many_idle_members",
+    "cost::an_idle_listener_seldom_enters_the_kernel",
+    "limits::small_calls_allocate_nothing_however_they_end",
+    "versions::a_call_in_an_older_version_allocates_nothing",
+    "zero_copy::a_warm_call_copies_allocates_and_registers_nothing",
+];
 
 /// One test, on one rig.
 struct Test {
@@ -65,14 +75,14 @@ impl Suite {
         let (rig, mut tests) = (differential::Rig::build()?, Vec::new());
         let packages = ["--tests", "--package=bluebell", "--package=bluebell-mlx5"];
         for binary in Artifacts::tests(tree.cargo(), &packages)? {
-            let on_libmlx5 = |rig: &str| {
-                let mut command = Command::new(tree.path.join("target/debug/bluebell"));
-                command.args(["sim", "--"]).arg(&binary.path).env("BLUEBELL_RIG", rig);
-                command
-            };
             let commands = match binary.name.as_str() {
                 "differential" => rig.commands(&binary.path).into(),
-                "conformance" => vec![Command::new(&binary.path), on_libmlx5("libmlx5-verbs")],
+                "conformance" => {
+                    let mut on_libmlx5 = Command::new(tree.path.join("target/debug/bluebell"));
+                    on_libmlx5.args(["sim", "--"]).arg(&binary.path);
+                    on_libmlx5.env("BLUEBELL_RIG", "libmlx5-verbs");
+                    vec![Command::new(&binary.path), on_libmlx5]
+                }
                 "set_up" => {
                     let mut command = Command::new(&binary.path);
                     command.arg("--include-ignored");
@@ -127,7 +137,8 @@ impl Test {
             environment: environment.clone(),
             directory: tree.path.clone(),
         };
-        Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(test).collect())
+        let names = list.lines().filter_map(|line| line.strip_suffix(": test"));
+        Ok(names.filter(|name| !LEFT_OUT.contains(name)).map(test).collect())
     }
 
     fn command(&self) -> Command {
@@ -142,11 +153,7 @@ impl Test {
         let (list, start) = (tempfile::NamedTempFile::new()?, Instant::now());
         let status =
             bounded::status(self.command().env("BLUEBELL_MUTANTS_REACHED", list.path()), LIMIT)?;
-        if !status.success() {
-            // As one may that counts instructions or allocations, since the switches add some.
-            eprintln!("{} fails with no mutant on, and is left out", self.name);
-            return Ok(Trace { took: start.elapsed(), reaches: HashSet::new() });
-        }
+        ensure!(status.success(), "{} fails with no mutant on", self.name);
         let reaches =
             fs::read_to_string(list)?.lines().map(str::parse).collect::<Result<_, _>>()?;
         Ok(Trace { took: start.elapsed(), reaches })

@@ -1,7 +1,7 @@
 //! The two ends of `tests/scenarios/librdmacm.sh`, each in a Soft-RoCE guest of its own.
 
 use crate::support::PATIENCE;
-use bluebell::connect::{Carrier, ConnectOptions, Endpoint, Listener, cm};
+use bluebell::connect::{Carrier, ConnectOptions, Disconnected, Endpoint, Listener, cm};
 use bluebell::mailbox::{Mailbox, MailboxOptions};
 use bluebell::ud::DatagramOptions;
 use bluebell::{Inline, op};
@@ -39,6 +39,7 @@ fn member() {
         queue.post(&back, op::send(Inline(&[number]))).unwrap();
     }
     assert_eq!(control.recv(PATIENCE), Ok(100));
+    assert_eq!(control.recv(PATIENCE), Err(Disconnected::Closed.into()));
 }
 
 #[test]

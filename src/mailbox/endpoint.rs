@@ -80,7 +80,9 @@ pub(super) fn prepare(
     let prepared = Prepared { opening, inbox, outbound, memory: options.memory };
     let receives = if geometry.framing == Framing::Immediate { geometry.receives() } else { 0 };
     link.queues().receive.needs_only(receives as usize);
-    link.queues().receive.make_bare();
+    if receives > 0 {
+        link.queues().receive.make_bare();
+    }
     for _ in 0..receives {
         match link.queues().receive.post((), 0).map_err(|rejected| rejected.error) {
             Ok(_) => {}

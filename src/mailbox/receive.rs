@@ -11,6 +11,8 @@ use super::channel::Channel;
 use super::inbox::{Found, Inbox};
 use super::ring::{SHORT, ShortRecord};
 use super::{MailboxError, Violation};
+use crate::backend::Poll;
+use crate::work::unlikely;
 
 /// A checksum that is still wrong after this long is not waiting for the rest of a WRITE.
 pub(super) const PLACEMENT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -27,20 +29,31 @@ impl Channel {
     ) -> Option<T> {
         // Each mode has its own arm, so that the mode is tested for only once.
         if self.inbox.is_stamped {
-            self.take_as(Framing::Stamped, read)
-        } else if self.inbox.framing == Framing::Checksummed {
-            self.take_as(Framing::Checksummed, read)
-        } else {
-            // An error is kept, and the general path gives it.
-            let announced = self.count_announced().ok().filter(|&count| count > 0)?;
-            let Some((header, taken)) = read(&self.inbox, Framing::Immediate) else {
-                self.inbox.announced = announced;
-                return None;
-            };
-            self.inbox.announced = announced;
-            self.release(Framing::Immediate, header);
-            Some(taken)
+            return self.take_as(Framing::Stamped, read);
         }
+        let announced = if self.inbox.announced == 0
+            && let polled = self.qp.poll_immediate_in_ring()
+        {
+            match polled {
+                Poll::Done(1) => 1,
+                // It has no receives, so that poll never applies.
+                Poll::Other(_) if self.inbox.framing == Framing::Checksummed => {
+                    return self.take_as(Framing::Checksummed, read);
+                }
+                // An error is kept, and the general path gives it.
+                polled => self.count_announced(polled).ok().filter(|&count| count > 0)?,
+            }
+        } else {
+            unlikely();
+            self.inbox.announced
+        };
+        let Some((header, taken)) = read(&self.inbox, Framing::Immediate) else {
+            self.inbox.announced = announced;
+            return None;
+        };
+        self.inbox.announced = announced;
+        self.release(Framing::Immediate, header);
+        Some(taken)
     }
 
     #[inline(always)]
@@ -135,17 +148,16 @@ impl Channel {
     /// In immediate mode, false if the ring means nothing until another completion comes.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(super) fn is_announced(&mut self) -> Result<bool, MailboxError> {
-        self.inbox.announced = self.count_announced()?;
+        if self.inbox.announced == 0 {
+            self.inbox.announced = self.count_announced(self.qp.poll_immediate_in_ring())?;
+        }
         Ok(self.inbox.announced != 0)
     }
 
-    /// What the inbox's count of announced records is to be, after a look for a completion if it was zero.
+    /// What the inbox's count of announced records is to be, if it was zero and this has been `polled`.
     #[cfg_attr(not(debug_assertions), inline(always))]
-    fn count_announced(&mut self) -> Result<u64, MailboxError> {
-        if self.inbox.announced != 0 {
-            return Ok(self.inbox.announced);
-        }
-        let Some(immediate) = self.qp.poll_immediate() else { return Ok(0) };
+    fn count_announced(&mut self, polled: Poll<u32>) -> Result<u64, MailboxError> {
+        let Some(immediate) = self.qp.or_taken_in(polled) else { return Ok(0) };
         if u64::from(immediate) == self.inbox.plain_immediate {
             return Ok(1);
         }

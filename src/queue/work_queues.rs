@@ -172,11 +172,27 @@ impl WorkQueues {
     /// For an owner whose receives have no memory: takes the next one that has ended, and replaces it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll_immediate(&self) -> Option<u32> {
+        self.or_taken_in(self.poll_immediate_in_ring())
+    }
+
+    /// Its fast path alone, which never applies to a queue that keeps details.
+    #[inline(always)]
+    pub fn poll_immediate_in_ring(&self) -> Poll<u32> {
         match self.receive.receiver.poll_immediate() {
             Poll::Done((immediate, len)) => {
                 self.receive.count(len as usize);
-                Some(immediate)
+                Poll::Done(immediate)
             }
+            Poll::Empty => Poll::Empty,
+            Poll::Other(_) => Poll::Other(None),
+        }
+    }
+
+    /// The rest of it, after that has `polled`.
+    #[inline(always)]
+    pub fn or_taken_in(&self, polled: Poll<u32>) -> Option<u32> {
+        match polled {
+            Poll::Done(immediate) => Some(immediate),
             Poll::Empty => None,
             Poll::Other(_) => self.poll_immediate_taken_in(),
         }

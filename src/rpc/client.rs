@@ -64,6 +64,7 @@ impl<'w> Client<'w> {
             && let Some((index, is_watched)) = caller.try_start(wire, label, body, deadline)
         {
             if !is_watched || session.is_dormant() {
+                crate::work::unlikely();
                 session.expect_reply(&mut borrowed, index, deadline);
             }
             drop(borrowed);

@@ -16,6 +16,7 @@ use super::session::Session;
 use super::transfer::Budget;
 use crate::Instant;
 use crate::queue::{Entry, ReadyList, Wakers, WorkQueues};
+use crate::work::unlikely;
 use crate::worker::{
     Attempt, Lease, Polled, RemoteMark, Scope, Status, Task, TaskHandle, WorkerState, wait_on,
 };
@@ -142,6 +143,7 @@ impl Shared {
         if !session.wire.channel.link.ticker.is_due() {
             return session;
         }
+        unlikely();
         drop(session);
         self.progress();
         self.borrow()

@@ -218,6 +218,7 @@ impl Callee {
         header: &Header,
         len: usize,
     ) -> Option<usize> {
+        #[cold]
         #[inline(never)]
         fn has_room(method: &AnyMethod, budget: &Budget) -> bool {
             method.manner == Manner::NEEDS_ROOM && budget.is_open()

@@ -114,11 +114,9 @@ impl Pipe {
             let (send_cq, recv_cq, qp_type) = (self.cq, self.cq, sys::IBV_QPT_RC);
             let mut attr =
                 sys::ibv_qp_init_attr { send_cq, recv_cq, cap, qp_type, ..Default::default() };
-            self.queue_pair = created(
-                "ibv_create_qp, which needs locked memory and on mlx5 a free UAR,",
-                || (verbs.ibv_create_qp)(self.domain, &mut attr),
-            )?
-            .as_ptr();
+            let call = "ibv_create_qp, which on mlx5 also needs a free UAR,";
+            let create = || (verbs.ibv_create_qp)(self.domain, &mut attr);
+            self.queue_pair = pinned(call, os::page_size(), create)?.as_ptr();
             queue_pair::initialize(verbs, self.handle(), port_num, 0)?;
             let mut room = self.segment(&raw const (*start).inbound, LONGEST);
             let mut receive = sys::ibv_recv_wr {

@@ -25,9 +25,11 @@ const FAREWELL_CHECK: usize = FAREWELL + offset_of!(Farewell, check);
 const READY: usize = offset_of!(ControlPage, ready);
 const CATALOG: usize = 2 * PAGE;
 
-/// Where those count from in the region. A send stores a doorbell record and then loads the beat, which would wait
-/// for that store if both had the same place in their pages. Records are at the starts of lines, so the beat is not.
-const START: usize = 32;
+/// Where one of those offsets is in the region. A send stores a doorbell record and then loads the beat, and a load can
+/// wait for a store at the same place in another page. Records are at the starts of lines, so the beat is not.
+const fn at(offset: usize) -> usize {
+    32 + offset
+}
 
 pub(super) struct Control {
     opening: Opening,
@@ -46,12 +48,12 @@ impl Control {
         writers: Writers,
         (their_len, catalog): (usize, &[u8]),
     ) -> Result<Self, Error> {
-        let len = START + CATALOG + their_len + catalog.len();
+        let len = at(CATALOG) + their_len + catalog.len();
         let (region, opening) = Opening::new(on, len, MemoryOptions::new(), writers)?;
-        region.write(START + CATALOG + their_len, catalog)?;
+        region.write(at(CATALOG) + their_len, catalog)?;
         let catalogs = [their_len, catalog.len()];
         let region = Rc::new(region);
-        let beat = Word::new(&region, START + BEAT).expect("the beat lies in the page");
+        let beat = Word::new(&region, at(BEAT)).expect("the beat lies in the page");
         Ok(Self {
             opening,
             region,
@@ -64,7 +66,7 @@ impl Control {
 
     pub(super) fn key(&self) -> ControlKey {
         let remote = self.opening.remote;
-        ControlKey { address: remote.address() + START as u64, key: remote.key(), reserved: 0 }
+        ControlKey { address: remote.address() + at(0) as u64, key: remote.key(), reserved: 0 }
     }
 
     pub(super) fn pinned_bytes(&self) -> usize {
@@ -89,7 +91,7 @@ impl Control {
     pub(super) fn has_farewell(&self) -> bool {
         self.region
             .words()
-            .get((START + FAREWELL_CHECK) / 8)
+            .get(at(FAREWELL_CHECK) / 8)
             .is_some_and(|check| check.load(Relaxed) != 0)
     }
 
@@ -110,15 +112,15 @@ impl Control {
     /// A copy of the peer's catalog, whole or not.
     pub(super) fn their_catalog(&self) -> Vec<u8> {
         let mut catalog = vec![0; self.catalogs[0]];
-        let _ = self.region.read(START + CATALOG, &mut catalog);
+        let _ = self.region.read(at(CATALOG), &mut catalog);
         catalog
     }
 
     /// Puts a ready record and a catalog where the peer would have.
     #[cfg(test)]
     pub(super) fn place_ready(&self, [ready, catalog]: [&[u8]; 2]) {
-        self.region.write(START + CATALOG, catalog).unwrap();
-        self.region.write(START + READY, ready).unwrap();
+        self.region.write(at(CATALOG), catalog).unwrap();
+        self.region.write(at(READY), ready).unwrap();
     }
 
     pub(super) fn send_beat(&self, queues: &WorkQueues) -> Result<Ticket, PostError> {
@@ -142,7 +144,7 @@ impl Control {
         let ([their_len, len], peer) =
             (self.catalogs, self.peer.get().ok_or(PostError::NotConnected)?);
         if len > 0 {
-            let source = self.region.span().slice(START + CATALOG + their_len, len)?;
+            let source = self.region.span().slice(at(CATALOG) + their_len, len)?;
             queues.send.post_control(op::write(source, peer.slice(CATALOG, len)?))?;
         }
         self.send(queues, READY, ready)
@@ -151,7 +153,7 @@ impl Control {
     fn read<T: Layout>(&self, offset: usize) -> T {
         let mut value = T::zeroed();
         // The offsets are constants within the region.
-        let _ = self.region.read(START + offset, value.bytes_mut());
+        let _ = self.region.read(at(offset), value.bytes_mut());
         value
     }
 
@@ -164,8 +166,8 @@ impl Control {
         value: &T,
     ) -> Result<Ticket, PostError> {
         let peer = self.peer.get().ok_or(PostError::NotConnected)?;
-        self.region.write(START + PAGE + offset, value.bytes())?;
-        let source = self.region.span().slice(START + PAGE + offset, size_of::<T>())?;
+        self.region.write(at(PAGE + offset), value.bytes())?;
+        let source = self.region.span().slice(at(PAGE + offset), size_of::<T>())?;
         queues.send.post_control(op::write(source, peer.slice(offset, size_of::<T>())?))
     }
 }

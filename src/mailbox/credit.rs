@@ -173,26 +173,22 @@ impl Channel {
         }
         if self.outbox.geometry.framing == Framing::Immediate {
             let value = IMMEDIATE_IS_CREDIT | (released & CREDIT_MASK) as u32;
-            let to = self.outbox.target(0, 0);
-            if self
-                .qp
-                .send
-                .try_write(ShortWrite { parts: [&[]; 3], to, immediate: Some(value) })
-                .is_none()
-            {
-                self.post_or_defer(SmallWrite::Immediate(to, value));
-            }
+            self.write_small(SmallWrite::Immediate(self.outbox.target(0, 0), value));
         } else {
             let word = CreditWord::encode(released, window.update).to_le_bytes();
-            let to = self.outbox.target(0, word.len());
-            if self
-                .qp
-                .send
-                .try_write(ShortWrite { parts: [&word, &[], &[]], to, immediate: None })
-                .is_none()
-            {
-                self.post_or_defer(SmallWrite::Word(to, word));
-            }
+            self.write_small(SmallWrite::Word(self.outbox.target(0, word.len()), word));
+        }
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    fn write_small(&self, write: SmallWrite) {
+        let (bytes, to, immediate): (&[u8], _, _) = match &write {
+            SmallWrite::Immediate(to, value) => (&[], *to, Some(*value)),
+            SmallWrite::Word(to, word) => (word, *to, None),
+        };
+        if self.qp.send.try_write(ShortWrite { parts: [bytes, &[], &[]], to, immediate }).is_none()
+        {
+            self.post_or_defer(write);
         }
     }
 

@@ -52,8 +52,8 @@ impl Channel {
         Ok(())
     }
 
-    /// The fast path of [`send_tagged`](Self::send_tagged) alone, which calls nothing and so suits a tight loop. False means that
-    /// it does not apply, and that nothing was done.
+    /// The fast path of [`send_tagged`](Self::send_tagged) alone, which calls nothing and so suits a tight
+    /// loop. False means that it does not apply, and that nothing was done.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub(crate) fn send_if_clear(&mut self, [head, body]: [&[u8]; 2], is_noted: bool) -> bool {
         let len = head.len() + body.len();

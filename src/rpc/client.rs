@@ -16,6 +16,7 @@ use super::{
 use crate::connect::{Disconnected, Peer};
 use crate::queue::Wakers;
 use crate::stats::{Reader, Source as _};
+use crate::work::unlikely;
 use crate::worker::{Bundled, Portable, Resident, Source, Status, Waitable, WorkerState};
 use crate::{Buffer, Deadline, DeviceBuffer, Domain, Instant, Rejected};
 
@@ -64,7 +65,7 @@ impl<'w> Client<'w> {
             && let Some((index, is_watched)) = caller.try_start(wire, label, body, deadline)
         {
             if !is_watched || session.is_dormant() {
-                crate::work::unlikely();
+                unlikely();
                 session.expect_reply(&mut borrowed, index, deadline);
             }
             drop(borrowed);

@@ -134,10 +134,8 @@ impl Counting {
     /// The word of a WQE of at most [`MAX_UNITS`].
     #[inline(always)]
     pub(crate) fn word(self, opcode: Opcode, units: usize) -> ControlWord {
-        let opcode = u64::from(opcode.0).wrapping_sub(Self::USUAL.0.into());
-        let shape =
-            opcode << ControlWord::OPCODE_OFFSET | (units as u64) << ControlWord::UNITS_OFFSET;
-        ControlWord(Be64::new(self.0.wrapping_add(shape)))
+        let [counted, shape] = self.split_word(opcode, units).map(|word| word.0.get());
+        ControlWord(Be64::new(counted ^ shape))
     }
 }
 

@@ -140,6 +140,7 @@ impl<'w> Server<'w> {
     /// Gives the next request, from the next connection in turn that has one. It never waits.
     #[inline(always)]
     pub fn try_request(&mut self) -> Option<Request<'_, 'w>> {
+        // Asked once, and not again after the request is taken, which measures slower.
         let only = self.connections.only();
         if let Some(peer) = only.or_else(|| self.connections.next_of_many()) {
             let short = peer

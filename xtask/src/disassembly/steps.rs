@@ -173,10 +173,7 @@ fn access(cpu: Cpu, instruction: &Instruction, origin: &Origin) -> Option<Step> 
         (true, "register.rs", _) if origin.iter().any(is_register_store) => {
             register_store(instruction)?
         }
-        (true, "inline.rs", _)
-        | (true, "send.rs", "write_unit" | "write_segment" | "copy_parts" | "copy_bytes")
-        | (true, "send.rs", "set_signaled" | "set_last_len")
-        | (true, "receive.rs", "write_list") => Step::WqeStore,
+        (true, "inline.rs" | "send.rs", _) | (true, "receive.rs", "write_list") => Step::WqeStore,
         (false, "completion.rs", _) if callee == Some("load") => Step::OwnerLoad,
         (false, "completion.rs", _) if callee == Some("read") => Step::FieldLoad,
         _ => return None,

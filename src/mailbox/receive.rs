@@ -31,12 +31,10 @@ impl Channel {
         if self.inbox.is_stamped {
             return self.take_as(Framing::Stamped, read);
         }
-        let announced = if self.inbox.announced == 0
-            && let polled = self.qp.poll_immediate_in_ring()
-        {
-            match polled {
+        let announced = if self.inbox.announced == 0 {
+            match self.qp.poll_immediate_in_ring() {
                 Poll::Done(1) => 1,
-                // It has no receives, so that poll never applies.
+                // That mode has no receives, and so always comes here.
                 Poll::Other(_) if self.inbox.framing == Framing::Checksummed => {
                     return self.take_as(Framing::Checksummed, read);
                 }

@@ -27,3 +27,7 @@ pub(crate) use readiness::{Readiness, ReadyLists};
 pub(crate) use ready_list::{Entry, ReadyList};
 pub(crate) use wakers::{WaiterId, Wakers};
 pub(crate) use work_queues::WorkQueues;
+
+#[cfg(test)]
+#[cfg(feature = "sim")]
+mod tests;

@@ -1,5 +1,6 @@
 //! What a peer could send that bluebell itself never would.
 
+mod endings;
 mod first_release;
 mod isolation;
 mod overtaken;

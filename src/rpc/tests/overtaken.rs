@@ -59,10 +59,18 @@ fn the_hook_is_not_shown_a_stale_offer_as_if_it_were_the_payload() {
 
 #[test]
 fn nothing_is_bound_for_an_offer_that_the_ring_has_no_room_for() {
-    let worker = worker();
-    let (_client, mut forger) = pair(&worker);
+    let sim = crate::sim::Simulator::stepped(6);
+    let worker = sim.device().unwrap().worker().unwrap();
+    let (_client, mut forger) = pair_with(&worker, &RpcOptions::new().ring_bytes(4096));
     let wire = &mut forger.0.session.wire;
     assert_eq!(wire.check_room_for_offer(0), Ok(()));
-    while wire.channel.send(&[0; 8], &[]).is_ok() {}
+    while wire.channel.has_room(64).unwrap() {
+        wire.channel.send(&[0; 8], &[]).unwrap();
+        sim.settle();
+    }
+    // The last slot takes 56 bytes: a header, an offer and a head of 16.
+    assert_eq!(wire.check_room_for_offer(16), Ok(()));
+    assert_eq!(wire.check_room_for_offer(17), Err(RpcError::Full));
+    wire.channel.send(&[0; 8], &[]).unwrap();
     assert_eq!(wire.check_room_for_offer(0), Err(RpcError::Full));
 }

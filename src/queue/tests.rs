@@ -4,7 +4,7 @@ use crate::sim::Simulator;
 use crate::{QueueOptions, RemoteSpan, op};
 
 #[test]
-fn a_completion_of_either_side_is_news_until_it_is_polled() {
+fn a_completion_of_either_side_is_news_until_it_is_polled_and_so_is_a_failure() {
     let sim = Simulator::stepped(1);
     let device = sim.device().unwrap();
     let (worker, domain) = (device.worker().unwrap(), device.domain().unwrap());
@@ -25,6 +25,10 @@ fn a_completion_of_either_side_is_news_until_it_is_polled() {
     take_in();
     assert!(queue.queues().has_news());
     assert!(queue.poll_recv().is_some() && !queue.queues().has_news());
+
+    queue.abort().unwrap();
+    while queue.poll_send().is_some() {}
+    assert!(queue.queues().has_news());
 }
 
 #[test]

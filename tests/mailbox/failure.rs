@@ -35,6 +35,23 @@ fn after_a_failure_a_mailbox_knows_exactly_what_the_device_acknowledged() {
     }
 }
 
+#[test]
+fn a_short_message_that_was_cut_off_is_not_said_to_have_arrived() {
+    for (&arrival, sent) in Arrival::ALL.iter().flat_map(|mode| [(mode, 1), (mode, 20)]) {
+        let hosts = Hosts::new();
+        let (mut sender, _receiver): (Records, Records) =
+            hosts.pair(&MailboxOptions::new().arrival(arrival));
+        (0..sent).for_each(|_| sender.try_send(&[0; 32]).unwrap());
+        hosts.sim.settle();
+        hosts.sim.card_of(hosts.far.device()).unwrap().set_port_active(false);
+        sender.try_send(&[0; 32]).unwrap();
+        while sender.status().is_ok() {
+            hosts.sim.advance(Duration::from_millis(100));
+        }
+        assert_eq!(sender.arrived(), sent, "{arrival}");
+    }
+}
+
 /// The timeout with which the near end gives up on a far one that freezes, and how long that takes.
 fn detection(millis: [u64; 2]) -> (Duration, Duration) {
     let hosts = Hosts::new();

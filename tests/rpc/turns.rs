@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bluebell::connect::ConnectOptions;
 use bluebell::rpc::RpcOptions;
 use bluebell::sim::CardOptions;
 
@@ -28,6 +29,16 @@ fn a_wait_for_a_request_ends_with_the_last_connection() {
     let (site, mut server) = (Site::new(&CardOptions::new()), new_server());
     let (client, start) = (site.join(&mut server, &RpcOptions::new()), site.simulator.now());
     client.abort();
+    assert!(server.wait_request(TIMEOUT).is_none() && server.clients().is_empty());
+    assert!(site.simulator.now() - start < TIMEOUT / 2);
+}
+
+#[test]
+fn a_wait_for_a_request_ends_when_the_last_client_falls_silent() {
+    let (site, mut server) = (Site::new(&CardOptions::new()), new_server());
+    let link = ConnectOptions::new().keepalive(Some(Duration::from_secs(1)));
+    let _frozen = site.join_with(&mut server, [&link; 2], &RpcOptions::new());
+    let start = site.simulator.now();
     assert!(server.wait_request(TIMEOUT).is_none() && server.clients().is_empty());
     assert!(site.simulator.now() - start < TIMEOUT / 2);
 }

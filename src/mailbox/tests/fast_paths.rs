@@ -12,6 +12,7 @@ fn a_short_record_goes_by_the_fast_write_and_comes_by_the_fast_copy() {
         let (mut sender, mut receiver) = pair::<Mailbox<u64>>(&worker, arrival);
         sender.try_send(&1).unwrap();
         assert_eq!(receiver.recv(Duration::from_secs(1)), Ok(1));
+        assert!(sender.channel.qp.send.has_short_gate());
         assert!(sender.channel.outbox.raise_inline_limits(true));
         let last_slot = sender.channel.outbox.target(START + 15 * 64, 8);
         let write = ShortWrite { parts: [&[0; 8], &[], &[]], to: last_slot, immediate: None };
